@@ -1,0 +1,20 @@
+# A first sweep that needs no network: EdgeBank against two small neural models.
+# `tgsweep launch grid --data FILE` runs it on your own events.
+datasets:
+  - {name: conversations, generator: conversations}
+
+models:
+  - edgebank
+  # Narrow and short, to suit a laptop. A bare `- tgn` is the published size.
+  - name: tgn
+    params: {lr: [1e-3, 5e-3], epochs: 5, width: 32, edge_width: 32, time_width: 32, neighbors: 10}
+  - name: graphmixer
+    params: {lr: [1e-3, 5e-3], epochs: 5, width: 32, edge_width: 32, time_width: 32, neighbors: 10}
+
+# The fewest with which all three comparisons can reach p < 0.05 after Holm's correction.
+seeds: 7
+
+evaluation:
+  negatives: [random, all]
+  # On a large graph, leave ranking against all nodes to EdgeBank.
+  max_dense_pairs: 1_000_000

@@ -1,0 +1,3 @@
+from tgsweep.cli import app
+
+app()

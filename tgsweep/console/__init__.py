@@ -1,0 +1,11 @@
+"""What the command prints."""
+
+from rich.console import Console
+
+# No markup: names come from users' files, and stay text.
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def say(text: str, style: str | None = None) -> None:
+    """Left for the terminal to wrap, so that a command in it can be copied."""
+    console.print(text, style=style, soft_wrap=True)

@@ -1,0 +1,69 @@
+"""Trial counts: of a plan, and of a sweep folder."""
+
+from collections import Counter, defaultdict
+
+from rich import box
+from rich.table import Table
+
+from tgsweep.console import console, say
+from tgsweep.data.dataset import SPLITS
+from tgsweep.store.contents import Contents, Trial
+from tgsweep.sweep.config import SweepConfig
+from tgsweep.sweep.plan import Loaded
+
+_CAUSES_SHOWN = 5
+
+
+def plain_table(*headers: str, names: int = 1) -> Table:
+    """The first `names` columns hold text, and the rest numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for place, header in enumerate(headers):
+        table.add_column(header, justify="left" if place < names else "right", overflow="fold")
+    return table
+
+
+def print_plan(config: SweepConfig, datasets: list[Loaded]) -> None:
+    sizes = plain_table("dataset", "nodes", "events", *SPLITS)
+    for entry, dataset in datasets:
+        counts = (entry.nodes, entry.events, *(dataset.span(split).size for split in SPLITS))
+        sizes.add_row(entry.title, *(f"{count:,}" for count in counts))
+    trials = plain_table("model", "configurations", "seeds", "trials per dataset")
+    for model in config.models:
+        counts = (config.search.configurations(model), len(config.seeds_of(model)))
+        trials.add_row(model.label, *(f"{count:,}" for count in (*counts, config.trials_of(model))))
+    console.print(sizes, "", trials, "")
+    say(f"{len(datasets) * sum(map(config.trials_of, config.models)):,} trials in all")
+
+
+def print_status(contents: Contents) -> None:
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for cell in contents.cells:
+        counts[cell.dataset.name, cell.model]["pending"] += cell.unproposed
+    for trial in contents.trials:
+        counts[trial.cell.dataset.name, trial.cell.model][trial.state] += 1
+    states = ("done", "failed", "pending")
+    table = plain_table("dataset", "model", *states, names=2)
+    for names, count in counts.items():
+        table.add_row(*names, *(f"{count[state]:,}" for state in states))
+    total = sum(counts.values(), Counter[str]())
+    unfinished = total["pending"] or not contents.folder.has_tables()
+    stage = "running" if contents.folder.is_locked() else "stopped" if unfinished else "finished"
+    say(f"{contents.manifest.name} is {stage}: " + ", ".join(f"{total[s]:,} {s}" for s in states))
+    console.print(table)
+    if stage == "stopped" and not total["failed"]:
+        say(f"Continue with: {contents.folder.resume_command}")
+    print_failures(contents)
+
+
+def print_failures(contents: Contents) -> None:
+    causes: dict[str, list[Trial]] = defaultdict(list)
+    for trial in contents.trials:
+        if trial.record and trial.record.error:
+            causes[trial.record.cause].append(trial)
+    for cause, trials in sorted(causes.items(), key=lambda item: -len(item[1]))[:_CAUSES_SHOWN]:
+        models = ", ".join(dict.fromkeys(trial.cell.model for trial in trials))
+        say(f"{len(trials)} failed ({models}): {cause}", "red")
+        say(f"  traceback: {contents.folder.shown_path / 'trials' / trials[0].id}.json")
+    if causes:
+        say("A configuration with a failed seed is neither selected nor reported.")
+        say(f"Try them again with: {contents.folder.resume_command}")

@@ -1,0 +1,96 @@
+"""A stream with its split, its node names and its checksum."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from tgsweep.errors import InputError
+from tgsweep.graph.events import Events, GraphInfo, Span
+from tgsweep.graph.hashing import checksum
+from tgsweep.settings import digest
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Events as a reader or a generator gives them."""
+
+    events: Events
+    labels: np.ndarray  # [N] of str: the user's name for each node
+    relation_labels: tuple[str, ...] = ("",)
+    first_destination: int = 0
+    ticks_per_unit: int = 1
+    node_features: np.ndarray | None = None  # [N, F] float32
+    split_times: tuple[int, int] | None = None  # where val and test start, if the source says
+
+    @cached_property
+    def graph(self) -> GraphInfo:
+        return GraphInfo(
+            nodes=len(self.labels),
+            relations=len(self.relation_labels),
+            first_destination=self.first_destination,
+            node_features=self.node_feature_table.shape[1],
+            edge_features=self.events.features.shape[1],
+            origin=int(self.events.time[0]),
+            ticks_per_unit=self.ticks_per_unit,
+        )
+
+    @property
+    def node_feature_table(self) -> np.ndarray:
+        if self.node_features is None:
+            return np.zeros((len(self.labels), 0), np.float32)
+        return self.node_features
+
+
+@dataclass(frozen=True)
+class Dataset:
+    stream: Stream
+    val_time: int  # the first tick of validation; a split is cut by time, so never through one
+    test_time: int
+    given_negatives: Ragged | None = None  # destinations, a row per validation and test event
+
+    def __post_init__(self) -> None:
+        for split in SPLITS:
+            if self.span(split).size <= 0:
+                raise InputError(
+                    f"the {split} split is empty: the {len(self.events):,} events have "
+                    f"{len(np.unique(self.events.time)):,} distinct times, and a timestamp is "
+                    "never divided. Check the time column, or set `split`"
+                )
+        graph = self.stream.graph
+        if graph.destinations < 2:
+            raise InputError("there is only one possible destination, so nothing to rank")
+        if graph.nodes * graph.relations * max(graph.nodes, len(self.events)) >= 2**62:
+            raise InputError("too large: nodes * relations * max(nodes, events) must be below 2^62")
+
+    @property
+    def events(self) -> Events:
+        return self.stream.events
+
+    def span(self, split: Split) -> Span:
+        starts = np.searchsorted(self.events.time, [self.val_time, self.test_time]).tolist()
+        bounds = [0, *starts, len(self.events)]
+        position = SPLITS.index(split)
+        return Span(bounds[position], bounds[position + 1])
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the content, so neither a file's name nor its row order changes it."""
+        stream, events, given = self.stream, self.events, self.given_negatives
+        arrays = [events.src, events.rel, events.dst, events.time, events.features]
+        arrays += [stream.node_feature_table, *([given.offsets, given.values] if given else [])]
+        names = [stream.labels.tolist(), stream.relation_labels]
+        sizes = [stream.first_destination, stream.ticks_per_unit, self.span("val")]
+        return digest([checksum(arrays), names, sizes])

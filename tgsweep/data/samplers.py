@@ -1,0 +1,46 @@
+"""What a config can ask of negatives. The drawing is in `negatives`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from tgsweep.settings import Seed, Settings
+
+
+class Negatives(Settings):
+    """The rivals that each true event is scored against."""
+
+    sampler: Literal["all", "random", "historical", "inductive", "given"] = "random"
+    count: int = Field(1, ge=1, le=10_000)
+    replace: Literal["destination", "both"] = "destination"
+    seed: Seed = 0
+    horizon: PositiveFloat | None = None  # ask "within [t, t + horizon)?" instead of "at t?"
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        given = {"sampler": given} if isinstance(given, str) else given
+        # Poursafaei et al. define these two over whole pairs.
+        if isinstance(given, dict) and given.get("sampler") in ("historical", "inductive"):
+            return {"replace": "both", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _no_unused_options(self) -> Self:
+        if self.sampler == "all":
+            self.reject_unused(["sampler", "horizon"], "ranking against all nodes")
+        elif self.sampler == "given":
+            self.reject_unused(["sampler"], "given negatives")
+        return self
+
+    @property
+    def label(self) -> str:
+        """The sampler and whatever departs from its defaults, as in `random-20-both`."""
+        plain = type(self)(sampler=self.sampler)
+        parts = {
+            "count": str(self.count),
+            "replace": self.replace,
+            "seed": f"seed{self.seed}",
+            "horizon": f"within{self.horizon or 0:.15g}",
+        }
+        changed = [text for key, text in parts.items() if getattr(self, key) != getattr(plain, key)]
+        return "-".join([self.sampler, *changed])

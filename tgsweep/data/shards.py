@@ -1,0 +1,96 @@
+"""What is built once per dataset and shared by all of its trials."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgsweep.data.dataset import SPLITS, Dataset, Ragged, Split
+from tgsweep.data.negatives import Candidates, draw_for_evaluation, from_given
+from tgsweep.data.pools import Facts
+from tgsweep.data.samplers import Negatives
+from tgsweep.data.times import ticks_in
+from tgsweep.graph.events import Span
+from tgsweep.graph.hashing import checksum
+from tgsweep.graph.index import EventIndex
+from tgsweep.graph.tensors import run_numbers
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: EventIndex
+    spans: dict[Split, Span]
+
+    @classmethod
+    def build(cls, dataset: Dataset) -> Self:
+        stream = dataset.stream
+        index = EventIndex.build(stream.events, stream.graph, stream.node_feature_table)
+        return cls(index, {split: dataset.span(split) for split in SPLITS})
+
+    @property
+    def host_time(self) -> np.ndarray:
+        """For planning steps without waiting for the device."""
+        return self.index.derived("host time", lambda: self.index.time.cpu().numpy())
+
+
+@dataclass(frozen=True)
+class Task:
+    """The queries of one split, with their answers and rivals. Only the evaluator sees it."""
+
+    split: Split
+    facts: Facts
+    recurring_pair: Tensor  # [Q]: (src, dst) occurs in training, under any relation
+    new_node: Tensor  # [Q]: an endpoint does not
+    candidates: Candidates | None  # None: all destinations
+    checksum: str
+    filled: float  # the share of negatives that are random because their pool ran short
+
+    @classmethod
+    def build(
+        cls, shard: Shard, split: Split, negatives: Negatives, given: Ragged | None = None
+    ) -> Self:
+        index, graph, span = shard.index, shard.index.graph, shard.spans[split]
+        facts, train = Facts.of(index, span), Facts.of(index, shard.spans["train"])
+        if negatives.horizon is not None:
+            facts = _within(facts, index, ticks_in(negatives.horizon, graph.ticks_per_unit))
+
+        candidates, filled = None, 0.0
+        if negatives.sampler == "given":
+            assert given, "the plan checks that the dataset has them"
+            rows = Span(span.start - len(train), span.stop - len(train))
+            candidates = from_given(graph, facts, given, rows)
+        elif negatives.sampler != "all":
+            candidates, filled = draw_for_evaluation(index, facts, negatives, len(train))
+
+        seen = torch.zeros(graph.nodes, dtype=torch.bool)
+        seen[train.src] = seen[train.dst] = True
+        known = index.derived("training pairs", lambda: np.unique(_pairs(train, graph.nodes)))
+        pairs = _pairs(facts, graph.nodes)
+        recurring = known[np.searchsorted(known, pairs).clip(max=len(known) - 1)] == pairs
+        content = [facts.triples(graph), facts.time]
+        content += [candidates.triples, candidates.rival] if candidates else []
+        return cls(
+            split,
+            facts,
+            torch.from_numpy(recurring),
+            ~(seen[facts.src] & seen[facts.dst]),
+            candidates,
+            checksum(tensor.numpy() for tensor in content),
+            filled,
+        )
+
+
+def _pairs(facts: Facts, nodes: int) -> np.ndarray:
+    return (facts.src * nodes + facts.dst).numpy()
+
+
+def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
+    """One fact per triple and interval of `horizon` ticks, asked at the interval's start."""
+    start = facts.time - (facts.time - facts.time[0]) % horizon
+    order = facts.triples(index.graph).argsort(stable=True)
+    order = order[start[order].argsort(stable=True)]
+    run = run_numbers(start[order], facts.triples(index.graph)[order])
+    kept = order[run.diff(prepend=run[:1] - 1) != 0]
+    return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], start[kept])

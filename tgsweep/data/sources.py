@@ -1,0 +1,137 @@
+"""What a config can say about a dataset. The loading is in `loading`."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PositiveFloat,
+    StrictInt,
+    Tag,
+    ValidationInfo,
+    model_validator,
+)
+
+from tgsweep.errors import nearest
+from tgsweep.settings import Name, Seeds, Settings
+
+MAX_GENERATED = 100_000_000
+
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    """Resolved against the config's folder. A stored config has no context, and is not checked."""
+    if not info.context:
+        return path
+    resolved: Path = (info.context["folder"] / path.expanduser()).absolute()
+    if not resolved.exists():
+        guess = nearest(resolved.name, (other.name for other in resolved.parent.glob("*")))
+        hint = f"; did you mean {str(resolved.with_name(guess))!r}?" if guess else ""
+        raise ValueError(f"no such file: {resolved}{hint}")
+    return resolved
+
+
+ExistingPath = Annotated[Path, AfterValidator(_existing)]
+Column = Annotated[StrictInt, Field(ge=0)] | str  # a position from 0, or a header name
+Moment = Annotated[  # spelt as in a data file
+    str, BeforeValidator(lambda given: given.isoformat() if isinstance(given, date) else given)
+]
+
+
+class Columns(Settings):
+    src: Column | None = None
+    dst: Column | None = None
+    time: Column | None = None
+    rel: Column | None = None  # read only where it is named
+
+
+class SplitRule(Settings):
+    """Shares of the events or of the time steps, or the times at which val and test start."""
+
+    by: Literal["events", "steps", "time", "given"] = "events"
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.7, 0.15, 0.15)
+    step: PositiveFloat | None = None  # a step's width; by default each timestamp is one
+    val: Moment | None = None
+    test: Moment | None = None
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        return {"by": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        used = {"events": ["shares"], "steps": ["shares", "step"], "time": ["val", "test"]}
+        self.reject_unused(["by", *used.get(self.by, [])], f"a split by {self.by}")
+        if self.by == "time" and None in (self.val, self.test):
+            raise ValueError("a split by time needs both val and test")
+        if abs(sum(self.shares) - 1) > 1e-9:
+            raise ValueError("the three shares must add up to 1")
+        return self
+
+
+class DatasetConfig(Settings):
+    name: Name
+    split: SplitRule | None = None  # by default the source's own, or else by events
+    discretise: PositiveFloat | None = None  # the width of a time step
+    flatten: bool = False
+    deduplicate: bool = False
+
+    @property
+    def data_seeds(self) -> tuple[int | None, ...]:
+        return (None,)
+
+
+class FileSource(DatasetConfig):
+    path: ExistingPath
+    columns: Columns = Columns()
+    time_format: str | None = None  # as for strptime
+    bipartite: bool = False
+    negatives: ExistingPath | None = None  # a table of given negatives
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        given = {"path": given} if isinstance(given, str | Path) else given
+        if isinstance(given, dict) and isinstance(given.get("path"), str | Path):
+            return {"name": Path(Path(given["path"]).name.removesuffix(".gz")).stem, **given}
+        return given
+
+
+class Conversations(DatasetConfig):
+    """The parameters of `synthetic.conversations`. Times are in seconds."""
+
+    generator: Literal["conversations"]
+    seeds: Seeds = (0,)
+    nodes: int = Field(200, ge=10, le=MAX_GENERATED)
+    events: int = Field(4000, ge=100, le=MAX_GENERATED)
+    duration: int = Field(30 * 86_400, ge=100, le=2**40)
+    active_share: float = Field(0.3, gt=0, le=1)  # of the nodes, at any one time
+    loyalty: float = Field(0.7, ge=0, le=1)  # the chance that a conversation is with a friend
+    length: float = Field(3.0, ge=1, le=1000)  # mean messages in a conversation
+    pause: float = Field(600.0, gt=0, le=2**30)  # mean gap between them
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {"name": "conversations", **given}
+        return given
+
+    @property
+    def data_seeds(self) -> tuple[int | None, ...]:
+        return self.seeds
+
+
+def _kind(given: Any) -> str:
+    if isinstance(given, dict) and "path" not in given:
+        generated = any(nearest(key, ["generator"]) for key in given)  # misspelt, too
+    else:
+        generated = isinstance(given, Conversations)
+    return "<generated>" if generated else "<file>"
+
+
+Source = Annotated[
+    Annotated[FileSource, Tag("<file>")] | Annotated[Conversations, Tag("<generated>")],
+    Discriminator(_kind),
+]

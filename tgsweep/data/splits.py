@@ -1,0 +1,67 @@
+"""Where validation and test begin, and the transforms that coarsen time around that."""
+
+from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate
+
+import numpy as np
+
+from tgsweep.data.dataset import Dataset, Stream
+from tgsweep.data.sources import DatasetConfig, SplitRule
+from tgsweep.data.times import ticks_at, ticks_in
+from tgsweep.errors import InputError
+from tgsweep.graph.events import Events
+
+
+def split_and_transform(stream: Stream, config: DatasetConfig) -> Dataset:
+    """Discretises, splits, flattens, deduplicates: the last two move no event between splits."""
+    events = stream.events
+    time = events.time if config.discretise is None else _steps(stream, config.discretise)
+    rule = config.split or SplitRule(by="given" if stream.split_times else "events")
+    val_time, test_time = (
+        int(time[row] if row < len(time) else time[-1] + 1)
+        for row in _first_rows(stream, time, rule)
+    )
+    if config.flatten:
+        time, val_time, test_time = np.searchsorted([val_time, test_time], time, "right"), 1, 2
+    if time is not events.time:
+        events = Events.from_rows(events.src, events.dst, time, events.rel, events.features)
+        stream = replace(stream, ticks_per_unit=1)
+    if config.deduplicate:
+        events = _deduplicate(events, stream)
+    return Dataset(replace(stream, events=events), val_time, test_time)
+
+
+def _steps(stream: Stream, width: float) -> np.ndarray:
+    """ceil((t - first time) / width), the rule of TGX: step 0 holds the first timestamp alone."""
+    time = stream.events.time
+    return -((time[0] - time) // ticks_in(width, stream.ticks_per_unit))
+
+
+def _first_rows(stream: Stream, time: np.ndarray, rule: SplitRule) -> list[int]:
+    """A row in the first timestamp of validation, and one in the first of test."""
+    shares = list(accumulate(Fraction(str(share)) for share in rule.shares[:2]))
+    if rule.by == "events":  # t <= the interpolated quantile, without its rounding error
+        last = [time[int(share * (len(time) - 1))] for share in shares]
+        rows = np.searchsorted(time, last, "right")
+    elif rule.by == "steps":
+        steps = time if rule.step is None else _steps(stream, rule.step)
+        starts = np.unique(steps, return_index=True)[1]
+        rows = starts[[int(share * len(starts)) for share in shares]]
+    elif rule.by == "time":
+        moments = [ticks_at(str(moment), stream.ticks_per_unit) for moment in (rule.val, rule.test)]
+        rows = np.searchsorted(stream.events.time, moments)
+    elif stream.split_times:
+        rows = np.searchsorted(stream.events.time, stream.split_times)
+    else:
+        raise InputError("`split: given` needs a source that has a split of its own")
+    return [int(row) for row in rows]
+
+
+def _deduplicate(events: Events, stream: Stream) -> Events:
+    triple = stream.graph.triple(events.src, events.rel, events.dst)
+    order = np.lexsort((triple, events.time))
+    fresh = np.ones(len(order), bool)
+    fresh[1:] = (np.diff(triple[order]) != 0) | (np.diff(events.time[order]) != 0)
+    kept = np.sort(order[fresh])
+    return Events(*(column[kept] for column in vars(events).values()))

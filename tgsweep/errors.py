@@ -1,0 +1,23 @@
+"""The error for anything that a user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A bad config, file or folder. The command prints the message and exits with status 2."""
+
+
+def nearest(name: object, valid: Iterable[str]) -> str | None:
+    """The valid name that `name` most plausibly misspells."""
+    spellings = {choice.lower(): choice for choice in valid}
+    close = get_close_matches(str(name).lower(), spellings, n=1, cutoff=0.5)
+    return spellings[close[0]] if close else None
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """A message for a name that is not among the valid ones."""
+    choices = list(valid)
+    guess = nearest(name, choices)
+    hint = f"; did you mean {guess!r}?" if guess else "."
+    return f"unknown {kind} {name!r}{hint} Valid: {', '.join(choices) or 'none'}"

@@ -1,0 +1,1 @@
+"""One evaluator for every model: replay, ranks, metrics and slices."""

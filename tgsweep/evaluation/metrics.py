@@ -1,0 +1,63 @@
+"""Metrics from predictions, as fractions."""
+
+from typing import get_args
+
+import numpy as np
+from scipy.special import digamma
+
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Averaging, Metric, RankMetric, Ties
+
+RANK_METRICS: tuple[RankMetric, ...] = get_args(RankMetric)
+POOLED_METRICS: tuple[Metric, ...] = ("auroc", "ap")
+_TIED_AHEAD = {"optimistic": 0.0, "mean": 0.5, "pessimistic": 1.0}
+
+
+def per_query(metric: Metric, above: np.ndarray, tied: np.ndarray, ties: Ties) -> np.ndarray:
+    """`expected` is the metric's mean over all orders of the tied candidates."""
+    cutoff = None if metric == "mrr" else int(metric.removeprefix("hits@"))
+    values: np.ndarray
+    if ties != "expected":
+        rank = 1 + above + _TIED_AHEAD[ties] * tied
+        values = 1 / rank if cutoff is None else (rank <= cutoff).astype(float)
+    elif cutoff is None:  # a difference of harmonic numbers
+        spread = (digamma(above + tied + 2.0) - digamma(above + 1.0)) / (tied + 1)
+        values = np.where(tied == 0, 1 / (above + 1), spread)
+    else:
+        values = ((cutoff - above) / (tied + 1)).clip(0, 1)
+    return values
+
+
+def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive outscores a negative, a tie counting half."""
+    negatives, positives = np.sort(negatives), np.sort(positives)
+    beaten = np.searchsorted(negatives, positives) + np.searchsorted(negatives, positives, "right")
+    return float(beaten.mean() / (2 * len(negatives)))
+
+
+def average_precision(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The mean precision at each positive's score, all equal scores being one threshold."""
+    negatives, positives = np.sort(negatives), np.sort(positives)
+    true = len(positives) - np.searchsorted(positives, positives)
+    false = len(negatives) - np.searchsorted(negatives, positives)
+    return float((true / (true + false)).mean())
+
+
+def measure(
+    predictions: Predictions,
+    metric: Metric,
+    ties: Ties = "expected",
+    averaging: Averaging = "event",
+) -> float | None:
+    """None where it is undefined: without queries, or for a pooled metric without negatives."""
+    if not len(predictions):
+        return None
+    if metric in POOLED_METRICS:
+        positives, negatives = predictions.labelled_scores()
+        pooled = auroc if metric == "auroc" else average_precision
+        return pooled(positives, negatives) if len(negatives) else None
+    values = per_query(metric, predictions.above, predictions.tied, ties)
+    if averaging == "source":
+        source = np.unique(predictions.src, return_inverse=True)[1]
+        values = np.bincount(source, values) / np.bincount(source)
+    return float(values.mean())

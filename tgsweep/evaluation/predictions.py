@@ -1,0 +1,35 @@
+"""A row per query, from which every metric, tie rule, slice and test is computed."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Predictions:
+    src: np.ndarray  # [Q]
+    rel: np.ndarray
+    dst: np.ndarray
+    time: np.ndarray  # ticks, ascending
+    recurring_pair: np.ndarray
+    new_node: np.ndarray
+    above: np.ndarray  # rivals that score higher than the answer
+    tied: np.ndarray  # rivals that score the same
+    rivals: np.ndarray  # all rivals, after the filter
+    score: np.ndarray  # the answer's
+    rival_scores: np.ndarray  # [Q, K], NaN in a short row; K is 0 against all nodes
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def select(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.rival_scores.shape[1])
+
+    def labelled_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pooled scores of the true pairs and of the negatives."""
+        return self.score, self.rival_scores[~np.isnan(self.rival_scores)]

@@ -1,0 +1,86 @@
+"""The choices that define an evaluation."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from tgsweep.data.samplers import Negatives
+from tgsweep.settings import OneOrMore, Settings, digest
+
+HistoryMode = Literal["online", "frozen"]
+Filter = Literal["time-aware", "static", "raw"]
+Ties = Literal["expected", "mean", "optimistic", "pessimistic"]
+Averaging = Literal["event", "source"]
+RankMetric = Literal["mrr", "hits@1", "hits@3", "hits@10"]
+Metric = Literal[RankMetric, "auroc", "ap"]
+
+HARD_NEGATIVES = (
+    "hard negatives change what a negative looks like, not only how common it is, "
+    "so correcting the prior alone would be wrong"
+)
+
+
+class Protocol(Settings):
+    """One set of predictions. Tie rules, averages and slices are all cut from it afterwards."""
+
+    split: Literal["val", "test"]
+    history: HistoryMode = "online"
+    negatives: Negatives = Negatives()
+    filter: Filter = "time-aware"
+
+    @property
+    def key(self) -> str:
+        return f"{self.split}-{digest(self.model_dump(mode='json'))}"
+
+
+class Validation(Settings):
+    """What early stopping and the search maximise, with expected ties and event averages."""
+
+    metric: Metric = "ap"
+    negatives: Negatives = Negatives()
+    history: HistoryMode = "online"
+
+    @model_validator(mode="after")
+    def _metric_suits_negatives(self) -> Self:
+        if self.negatives.sampler == "all" and self.metric in ("ap", "auroc"):
+            raise ValueError(f"{self.metric} needs sampled negatives; use `metric: mrr` with all")
+        cutoff = int(self.metric.partition("@")[2] or 0)
+        if self.negatives.sampler not in ("all", "given") and cutoff > self.negatives.count:
+            raise ValueError(f"{self.metric} is always 1 with so few negatives")
+        return self
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(split="val", history=self.history, negatives=self.negatives)
+
+
+class EvaluationConfig(Settings):
+    """How the selected configurations are scored. Every combination is reported."""
+
+    history: OneOrMore[HistoryMode] = ("online",)
+    negatives: OneOrMore[Negatives] = (Negatives(),)
+    filter: OneOrMore[Filter] = ("time-aware",)  # against all nodes; samples hold no true pair
+    ties: OneOrMore[Ties] = ("expected",)
+    averaging: OneOrMore[Averaging] = ("event",)
+    by_time: Annotated[int, Field(ge=2, le=10_000)] | Literal["timestamp"] | None = None  # buckets
+    by_relation: bool = False
+    prevalence: float | None = Field(None, gt=0, lt=1)  # of true pairs, in deployment
+    # A neural model is not ranked against all nodes where queries x nodes is above this.
+    max_dense_pairs: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        samplers = {negatives.sampler for negatives in self.negatives}
+        if "all" not in samplers and self.filter != ("time-aware",):
+            raise ValueError("filter only affects `negatives: all`")
+        if self.prevalence is not None and "random" not in samplers:
+            raise ValueError(f"prevalence needs random negatives: {HARD_NEGATIVES}")
+        return self
+
+    def protocols(self, split: Literal["val", "test"]) -> list[Protocol]:
+        return [
+            Protocol(split=split, history=history, negatives=negatives, filter=name)
+            for history in self.history
+            for negatives in self.negatives
+            for name in (self.filter if negatives.sampler == "all" else ("time-aware",))
+        ]

@@ -1,0 +1,117 @@
+"""The evaluator: replays a split in time order, scoring each query before its event is seen."""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgsweep.data.shards import Shard, Task
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Filter, HistoryMode
+from tgsweep.evaluation.scorers import AllNodesScorer, SampledScorer, Scorer
+from tgsweep.evaluation.steps import (
+    WAIT,
+    MakePass,
+    Rows,
+    Step,
+    Work,
+    divide,
+    eager_pass,
+    exact_rows,
+    revealed,
+    windows,
+)
+from tgsweep.graph.events import Span
+from tgsweep.graph.history import History
+from tgsweep.models.base import Model
+
+
+class Replay:
+    """Set up once, and run after every epoch. The model must have observed all earlier splits;
+    under online history it ends up having observed this one too."""
+
+    def __init__(
+        self,
+        model: Model,
+        shard: Shard,
+        task: Task,
+        history: HistoryMode = "online",
+        filters: Sequence[Filter] = ("time-aware",),
+        make_pass: MakePass = eager_pass,
+    ) -> None:
+        self._model, self._index, self._task = model, shard.index, task
+        span, time = shard.spans[task.split], shard.host_time
+        self._frozen_at = int(time[span.start]) if history == "frozen" else None
+        self._scorer: Scorer
+        if task.candidates:
+            self._scorer = SampledScorer(model, self._past_at, task.facts, task.candidates)
+        else:
+            self._scorer = AllNodesScorer(model, self._past_at, shard.index, task.facts, filters)
+            make_pass = eager_pass  # its shapes depend on the data
+
+        reveals = [Span(span.start, span.start)]
+        if model.stateful and history == "online":
+            reveals = windows(time, span, model.config.events_per_update)
+        # A query waits for every window that ends before its time, and for no other.
+        ends = [time[window.stop - 1] for window in reveals[:-1]]
+        bounds = [0, *np.searchsorted(self._scorer.time, ends, "right"), len(self._scorer.time)]
+        steps: list[Step] = []
+        for start, stop, window in zip(bounds, bounds[1:], reveals, strict=False):
+            rows = Span(int(start), int(stop))
+            steps += divide(rows, -(-rows.size // self._scorer.rows_per_step), window)
+        self._pass = make_pass(self._step, steps, shard.index.device)
+
+    def run(self) -> Work[dict[Filter, Predictions]]:
+        self._model.eval()
+        yield from self._pass()
+        yield WAIT
+        task, facts, ranked = self._task, self._task.facts, self._scorer.ranked()
+        about = (facts.src, facts.rel, facts.dst, facts.time, task.recurring_pair, task.new_node)
+        return {
+            name: Predictions(*map(_host, (*about, *counts, ranked.score, ranked.rival_scores)))
+            for name, counts in ranked.counts.items()
+        }
+
+    def latencies(self, count: int) -> np.ndarray:
+        """Seconds to answer one query on its own, for queries spread evenly over the split."""
+        device, size = self._index.device, len(self._scorer.time)
+        seconds = []
+        for row in np.linspace(0, size - 1, min(count, size), dtype=int):
+            started = perf_counter()
+            self._step(exact_rows(Span(row, row + 1), device), None)
+            if device.type == "cuda":
+                torch.cuda.current_stream().synchronize()
+            seconds.append(perf_counter() - started)
+        return np.array(seconds)
+
+    def _past_at(self, time: Tensor, fixed_shapes: bool) -> History:
+        until = time if self._frozen_at is None else time.clamp(max=self._frozen_at)
+        return History(self._index, until, fixed_shapes)
+
+    @torch.no_grad()
+    def _step(self, score: Rows | None, reveal: Rows | None) -> None:
+        if score:
+            self._scorer.score(score)
+        if reveal:
+            self._model.observe(revealed(self._index, reveal))
+
+
+def observe_split(model: Model, shard: Shard, span: Span) -> Work[None]:
+    """Brings a model's state to the end of a split, as an online replay would."""
+
+    @torch.no_grad()
+    def step(_: Rows | None, reveal: Rows | None) -> None:
+        if reveal:
+            model.observe(revealed(shard.index, reveal))
+
+    if model.stateful:
+        model.eval()
+        reveals = windows(shard.host_time, span, model.config.events_per_update)
+        steps = [Step(Span(0, 0), window) for window in reveals]
+        yield from eager_pass(step, steps, shard.index.device)()
+
+
+def _host(tensor: Tensor) -> np.ndarray:
+    return tensor.to("cpu", copy=True).numpy()  # a copy, as the next run overwrites the original

@@ -1,0 +1,50 @@
+"""Named subsets of a split's queries."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from tgsweep.evaluation.predictions import Predictions
+
+STANDARD_SLICES = ("all", "recurring_pair", "new_pair", "new_node")
+THIN = 100  # queries; with fewer, a metric's standard error can pass 0.05
+
+Slices = Iterator[tuple[str, Predictions]]
+
+
+def standard_slices(predictions: Predictions) -> Slices:
+    """Relative to the training split. An empty slice is left out."""
+    recurring = predictions.recurring_pair
+    yield "all", predictions
+    for name, rows in zip(
+        STANDARD_SLICES[1:], (recurring, ~recurring, predictions.new_node), strict=True
+    ):
+        if rows.any():
+            yield name, predictions.select(rows)
+
+
+def time_buckets(time: np.ndarray, buckets: int | Literal["timestamp"]) -> list[slice]:
+    """Stretches of near-equal row counts. None divides a timestamp, so there may be fewer."""
+    firsts = time if buckets == "timestamp" else time[np.arange(buckets) * len(time) // buckets]
+    starts = np.searchsorted(time, np.unique(firsts)).tolist()
+    return [slice(*pair) for pair in pairwise([*starts, len(time)])]
+
+
+def time_slices(
+    predictions: Predictions, buckets: int | Literal["timestamp"], ticks_per_unit: int
+) -> Slices:
+    for rows in time_buckets(predictions.time, buckets):
+        start = spell_time(predictions.time[rows.start], ticks_per_unit)
+        yield f"time:{start}", predictions.select(rows)
+
+
+def relation_slices(predictions: Predictions, labels: Sequence[str]) -> Slices:
+    for relation in np.unique(predictions.rel):
+        yield f"relation:{labels[relation]}", predictions.select(predictions.rel == relation)
+
+
+def spell_time(ticks: int, ticks_per_unit: int) -> str:
+    return f"{Decimal(int(ticks)) / ticks_per_unit:f}"

@@ -1,0 +1,90 @@
+"""A pass over a split: score some rows, then reveal the timestamps that are complete.
+
+Training and evaluation both run as such passes. A pass is a generator that yields after every
+step, so that one thread can keep several trials going on a GPU.
+"""
+
+from collections.abc import Callable, Generator
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgsweep.graph.events import Span
+from tgsweep.graph.index import EventIndex
+from tgsweep.graph.queries import Revealed
+
+Result = TypeVar("Result")
+Work = Generator[bool, None, Result]
+# Yielded before reading a value from the device: other trials can run until it is ready.
+WAIT = True
+
+
+class Step(NamedTuple):
+    score: Span  # rows of the queries
+    reveal: Span  # rows of the events; either may be empty
+
+
+class Rows(NamedTuple):
+    ids: Tensor  # [B]
+    valid: Tensor  # [B]; False where the last row is repeated to fill a fixed shape
+    fixed_shapes: bool
+
+
+StepFunction = Callable[[Rows | None, Rows | None], None]
+Pass = Callable[[], Work[None]]
+MakePass = Callable[[StepFunction, list[Step], torch.device], Pass]
+
+
+def eager_pass(function: StepFunction, steps: list[Step], device: torch.device) -> Pass:
+    def run() -> Work[None]:
+        for step in steps:
+            function(*(exact_rows(span, device) if span.size else None for span in step))
+            yield not WAIT
+
+    return run
+
+
+def exact_rows(span: Span, device: torch.device) -> Rows:
+    index = torch.arange(*span, device=device)
+    return Rows(index, torch.ones_like(index, dtype=torch.bool), fixed_shapes=False)
+
+
+def windows(time: np.ndarray, span: Span, size: int) -> list[Span]:
+    """Whole timestamps, closed once they hold `size` events.
+
+    Where a window starts depends on earlier events alone, so it tells a query nothing.
+    """
+    bounds = [span.start]
+    while bounds[-1] < span.stop:
+        last = time[min(bounds[-1] + size, span.stop) - 1]
+        bounds.append(int(time.searchsorted(last, "right")))
+    return [Span(*pair) for pair in pairwise(bounds)]
+
+
+def divide(rows: Span, parts: int, then_reveal: Span) -> list[Step]:
+    """Near-equal steps over `rows`, of which the last reveals."""
+    parts = max(1, min(parts, rows.size))
+    bounds = [rows.start + rows.size * part // parts for part in range(parts + 1)]
+    nothing = Span(0, 0)
+    return [
+        Step(Span(start, stop), then_reveal if stop == rows.stop else nothing)
+        for start, stop in pairwise(bounds)
+    ]
+
+
+def revealed(index: EventIndex, rows: Rows) -> Revealed:
+    columns = (index.src, index.rel, index.dst, index.time, index.edge_features)
+    src, rel, dst, time, features = (column[rows.ids] for column in columns)
+    return Revealed(src, rel, dst, time, features, rows.valid, rows.fixed_shapes)
+
+
+def finish(work: Work[Result]) -> Result:
+    """Runs one piece of work on its own."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as done:
+        return done.value

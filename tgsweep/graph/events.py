@@ -1,0 +1,86 @@
+"""An event stream in its one canonical order, and what a model may know about its graph."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tgsweep.graph.hashing import Integers, keyed_hash
+
+
+class Span(NamedTuple):
+    """Rows `start` to `stop`, without `stop`."""
+
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Sorted by time. A plain graph has the one relation 0."""
+
+    src: np.ndarray  # [E] int64
+    rel: np.ndarray  # [E] int64
+    dst: np.ndarray  # [E] int64
+    time: np.ndarray  # [E] int64, in ticks
+    features: np.ndarray  # [E, F] float32; F may be 0
+
+    @classmethod
+    def from_rows(
+        cls,
+        src: np.ndarray,
+        dst: np.ndarray,
+        time: np.ndarray,
+        rel: np.ndarray | None = None,
+        features: np.ndarray | None = None,
+    ) -> Self:
+        """Rows in any order give the same events."""
+        rel = np.zeros(len(src), np.int64) if rel is None else rel
+        features = np.zeros((len(src), 0)) if features is None else features
+        src, rel, dst, time = (np.asarray(column, np.int64) for column in (src, rel, dst, time))
+        features = np.asarray(features, np.float32)
+        # Simultaneous events are ordered by a hash of their content. Ordered by id, the
+        # "latest" neighbours in a snapshot would always be those with the highest ids.
+        bits = features.view(np.int32).T
+        order = np.argsort(keyed_hash(src, rel, dst, time - time.min(), *bits))
+        order = order[np.argsort(time[order], kind="stable")]
+        columns = [column[order] for column in (src, rel, dst, time, features)]
+        for column in columns:
+            column.flags.writeable = False
+        return cls(*columns)
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+
+@dataclass(frozen=True)
+class GraphInfo:
+    """Sizes and units. Nodes count from 0, and the id `nodes` pads a short neighbour list."""
+
+    nodes: int
+    relations: int = 1
+    first_destination: int = 0  # a bipartite graph numbers its sources first
+    node_features: int = 0
+    edge_features: int = 0
+    origin: int = 0  # the tick from which a node without a past counts its age
+    ticks_per_unit: int = 1  # above 1 where times have fractions
+
+    @property
+    def destinations(self) -> int:
+        return self.nodes - self.first_destination
+
+    def triple(self, src: Integers, rel: Integers, dst: Integers) -> Integers:
+        """One integer for (src, rel, dst), which sorts as the three do."""
+        return (src * self.relations + rel) * self.nodes + dst
+
+    def unpack(self, triple: Integers) -> tuple[Integers, Integers, Integers]:
+        subject = triple // self.nodes
+        return subject // self.relations, subject % self.relations, triple % self.nodes

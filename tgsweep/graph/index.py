@@ -1,0 +1,88 @@
+"""A stream sorted a few more ways, so that each lookup is a binary search and a gather."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tgsweep.graph.events import Events, GraphInfo
+from tgsweep.graph.tensors import as_tensor
+
+Table = TypeVar("Table")
+
+
+@dataclass(frozen=True)
+class EventIndex:
+    """Holds the whole stream, so it stays with the runner. Models get a `History`.
+
+    A key is `owner * E + event`. Its sort order groups by owner and then follows time, so the
+    position of `owner * E + n` marks the end of that owner's share of the first n events.
+    """
+
+    graph: GraphInfo
+    src: Tensor  # [E]
+    rel: Tensor  # [E]
+    dst: Tensor  # [E]
+    time: Tensor  # [E]
+    edge_features: Tensor  # [E + 1, F]; the last row is zero, for padding
+    node_features: Tensor  # [N + 1, F]; likewise
+    contact_keys: Tensor  # [2E]: every event under both endpoints
+    contact_nodes: Tensor  # [2E]: the other endpoint
+    contact_starts: Tensor  # [N + 1]: where each node's contacts begin
+    triples: Tensor  # [P]: the distinct (src, rel, dst), sorted
+    occurrence_keys: Tensor  # [E]: every event under its position in `triples`
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def build(cls, events: Events, graph: GraphInfo, node_features: np.ndarray) -> Self:
+        size = len(events)
+        event = np.arange(size)
+        contacts = np.sort(np.concatenate([events.src * size + event, events.dst * size + event]))
+        owner, listed = np.divmod(contacts, size)
+        other = (events.src + events.dst)[listed] - owner
+        starts = np.searchsorted(owner, np.arange(graph.nodes + 1))
+        del owner, listed
+        triples, position = np.unique(
+            graph.triple(events.src, events.rel, events.dst), return_inverse=True
+        )
+        arrays = (
+            events.src,
+            events.rel,
+            events.dst,
+            events.time,
+            np.pad(events.features, ((0, 1), (0, 0))),
+            np.pad(node_features, ((0, 1), (0, 0))),
+            contacts,
+            other,
+            starts,
+            triples,
+            np.sort(position * size + event),
+        )
+        return cls(graph, *map(as_tensor, arrays))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def device(self) -> torch.device:
+        return self.time.device
+
+    def derived(self, key: Hashable, build: Callable[[], Table]) -> Table:
+        """A table that only some trials need: built on first use, then shared by all."""
+        if key not in self._derived:
+            self._derived[key] = build()
+            if self.device.type == "cuda":  # trials on other streams will read it
+                torch.cuda.current_stream().synchronize()
+        return self._derived[key]
+
+    def first_events(self) -> Tensor:  # [P]
+        """The event in which each of `triples` first occurs."""
+
+        def build() -> Tensor:
+            owners = torch.arange(len(self.triples), device=self.device) * len(self)
+            return self.occurrence_keys[torch.searchsorted(self.occurrence_keys, owners)] - owners
+
+        return self.derived("first events", build)

@@ -1,0 +1,38 @@
+"""What the runner hands to a model."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Which candidate does each source meet at its time? Nothing here marks the answer."""
+
+    src: Tensor  # [Q]
+    rel: Tensor  # [Q]
+    time: Tensor  # [Q], in ticks
+    candidates: Tensor  # [Q, C], real nodes throughout: the runner masks ragged rows itself
+
+
+@dataclass(frozen=True)
+class Revealed:
+    """Whole timestamps that have just become the past, in order."""
+
+    src: Tensor  # [B]
+    rel: Tensor  # [B]
+    dst: Tensor  # [B]
+    time: Tensor  # [B]
+    features: Tensor  # [B, F]
+    valid: Tensor  # [B]; to fill a fixed shape, the last event is repeated with False here
+    fixed_shapes: bool = False  # see `History.fixed_shapes`
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Scores of all destinations without listing them: how many get each score."""
+
+    row: Tensor  # [M], a row of the queries
+    score: Tensor  # [M]
+    count: Tensor  # [M]
+    default: float = 0.0  # the score of every destination not counted

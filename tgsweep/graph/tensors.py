@@ -1,0 +1,56 @@
+"""Small tensor helpers that several packages need."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Bundle = TypeVar("Bundle")
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """A view, also of read-only shared memory, which nothing here writes to."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
+
+
+def _convert(bundle: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(bundle, kind):
+        return convert(bundle)
+    if dataclasses.is_dataclass(bundle) and not isinstance(bundle, type):
+        names = [field.name for field in dataclasses.fields(bundle) if field.init]
+        parts = {name: _convert(getattr(bundle, name), kind, convert) for name in names}
+        return dataclasses.replace(bundle, **parts)
+    return bundle
+
+
+def to_arrays(bundle: Bundle) -> Bundle:
+    """A dataclass with its tensors as contiguous arrays, which Ray shares without a copy."""
+    return _convert(bundle, Tensor, lambda tensor: tensor.contiguous().numpy())
+
+
+def to_device(bundle: Bundle, device: torch.device) -> Bundle:
+    """Undoes `to_arrays`. On the CPU the tensors are views of the arrays."""
+    return _convert(bundle, np.ndarray, lambda array: as_tensor(array).to(device))
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:  # [*rows.shape, *table.shape[1:]]
+    """`table[rows]`, but faster, and its gradient is summed in a fixed order on the CPU."""
+    return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
+
+
+def run_numbers(*columns: Tensor) -> Tensor:  # [Q]
+    """Numbers the runs of consecutive rows that agree in every column, from 0."""
+    changed = torch.stack([column.diff(prepend=column[:1]) != 0 for column in columns])
+    return changed.any(0).cumsum(0)
+
+
+def expand_ranges(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
+    """Every position in the ranges `start[i]:stop[i]`, as (i, position)."""
+    sizes = stop - start
+    owner = torch.repeat_interleave(sizes)
+    return owner, torch.arange(len(owner), device=owner.device) + (stop - sizes.cumsum(0))[owner]

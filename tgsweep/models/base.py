@@ -1,0 +1,48 @@
+"""The interface between a model and the runner."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal
+
+from torch import Tensor, nn
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.queries import Queries, Revealed, Tally
+from tgsweep.models.configs import ModelConfig
+
+
+class Model(nn.Module, ABC):
+    """Only `score` is required. All weights and state belong in the `state_dict`."""
+
+    # How a score becomes a probability, for calibration.
+    scale: ClassVar[Literal["logit", "probability", "rank"]] = "rank"
+
+    def __init__(self, config: ModelConfig, graph: GraphInfo) -> None:
+        super().__init__()
+        self.config = config
+        self.graph = graph
+
+    @abstractmethod
+    def score(self, past: History, queries: Queries) -> Tensor:
+        """[Q, C], higher is likelier. Changes no state, and no row depends on another."""
+
+    def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally | None:
+        """What `score` would give all destinations, if that can be counted without asking."""
+        return None
+
+    def fit(self, training: Revealed) -> None:
+        """Takes statistics from the training split, once, before any epoch."""
+
+    def reset(self) -> None:
+        """Forgets every observed event, in place."""
+
+    def observe(self, events: Revealed) -> None:
+        """Updates state, in place. Every later query is strictly after these events."""
+
+    @property
+    def stateful(self) -> bool:
+        return type(self).observe is not Model.observe
+
+    def elapsed(self, later: Tensor, earlier: Tensor) -> Tensor:
+        """In the dataset's time unit. Subtracts first: float32 spaces Unix times 128 s apart."""
+        return (later - earlier) / self.graph.ticks_per_unit

@@ -1,0 +1,80 @@
+"""The built-in models' parameters and search spaces.
+
+They live apart from the models so that a config is checked without importing PyTorch, which
+takes seconds. Neural defaults are Table 6 of Hayes et al. (arXiv:2510.09416).
+"""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from tgsweep.models.space import Range, Space
+from tgsweep.settings import Settings
+
+Width = Annotated[int, Field(ge=1, le=8192)]
+
+
+class ModelConfig(Settings):
+    search_space: ClassVar[Space] = {}
+    seeded: ClassVar[bool] = False  # a model that is not runs once, however many seeds are asked
+
+    @property
+    def events_per_update(self) -> int:
+        """A window of timestamps closes, and the model observes it, once it holds this many."""
+        return 200
+
+
+class EdgeBankConfig(ModelConfig):
+    search_space: ClassVar[Space] = {"window": (None, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)}
+
+    # As a share of the training period's duration, so one search suits every time unit.
+    window: float | None = Field(None, gt=0, le=100)
+
+
+class TrainedConfig(ModelConfig):
+    """A model that the training loop fits with Adam on binary cross-entropy."""
+
+    seeded: ClassVar[bool] = True
+
+    epochs: PositiveInt = 300
+    patience: PositiveInt = 20
+    tolerance: NonNegativeFloat = 1e-6
+    lr: PositiveFloat = 1e-4
+    batch_size: PositiveInt = 200
+    negatives: Literal["random", "historical"] = "random"
+    negative_ratio: int = Field(1, ge=1, le=1024)
+    replace: Literal["destination", "both"] = "destination"
+
+    @property
+    def events_per_update(self) -> int:
+        return self.batch_size
+
+
+class StreamConfig(TrainedConfig):
+    search_space: ClassVar[Space] = {
+        "lr": Range(low=1e-4, high=3e-3, log=True),
+        "dropout": Range(low=0, high=0.5),
+        "neighbors": (10, 20, 30),
+    }
+
+    width: Width = 172  # widened to the node features, if they are wider
+    edge_width: Width = 172  # likewise, to the edge features
+    time_width: Width = 100
+    neighbors: int = Field(20, ge=2, le=4096)
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class TGNConfig(StreamConfig):
+    layers: int = Field(1, ge=1, le=3)
+    heads: PositiveInt = 2
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if (self.width + self.time_width) % self.heads:
+            raise ValueError("width + time_width must be a multiple of heads")
+        return self
+
+
+class GraphMixerConfig(StreamConfig):
+    layers: int = Field(2, ge=1, le=64)
+    feature_neighbors: int = Field(2000, ge=1, le=2**22)  # DyGLib's `time_gap`

@@ -1,0 +1,1 @@
+"""Neural models for continuous-time event streams."""

@@ -1,0 +1,1 @@
+"""From a sweep folder to tables and significance tests."""

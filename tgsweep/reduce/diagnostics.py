@@ -1,0 +1,122 @@
+"""The tables beside the metrics: trials, costs, calibration and how novel the data is."""
+
+import json
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from tgsweep.data.dataset import SPLITS, Dataset
+from tgsweep.evaluation.calibration import Bin, calibrate
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import HARD_NEGATIVES, Protocol
+from tgsweep.evaluation.slices import spell_time, time_buckets
+from tgsweep.reduce.results import RUN_COLUMNS, Row, describe_run
+from tgsweep.store.contents import Trial
+from tgsweep.store.schema import DatasetEntry
+
+TRIAL_COLUMNS = [
+    *"trial dataset data_seed model seed state selected validation best_epoch".split(),
+    *"train_steps train_seconds seconds peak_memory_mb device params error".split(),
+]
+COST_COLUMNS = [
+    *RUN_COLUMNS,
+    *"queries_per_second latency_p50_ms latency_p99_ms peak_memory_mb device trial".split(),
+]
+CALIBRATION_COLUMNS = [
+    *RUN_COLUMNS,
+    "prior",
+    "prevalence",
+    "brier",
+    *Bin._fields,
+    "refused",
+    "trial",
+]
+NOVELTY_COLUMNS = "dataset data_seed split time events pairs new_by_events new_by_pairs".split()
+
+
+def trial_row(trial: Trial) -> Row:
+    row: Row = {
+        "trial": trial.id,
+        "dataset": trial.cell.dataset.name,
+        "data_seed": trial.cell.dataset.data_seed,
+        "model": trial.cell.model,
+        "seed": trial.seed,
+        "state": trial.state,
+        "selected": trial.selected,
+        "params": json.dumps(trial.configuration.params),
+    }
+    if record := trial.record:
+        row["error"] = record.cause or None
+        if record.training_usage:
+            row |= record.training_usage.model_dump(exclude={"versions"})
+        if training := record.training:
+            row |= training.model_dump(include={"validation", "best_epoch"})
+            row |= {"train_steps": training.steps, "train_seconds": training.seconds}
+    return row
+
+
+def cost_row(trial: Trial, protocol: Protocol) -> Row:
+    assert trial.record
+    assert trial.record.evaluation_usage
+    return {
+        **trial.record.evaluation_usage.model_dump(),
+        **trial.record.evaluations[protocol.key].model_dump(),
+        **describe_run(trial, protocol),
+    }
+
+
+def calibration_rows(
+    trial: Trial, protocol: Protocol, predictions: Predictions, prevalence: float | None
+) -> Iterator[Row]:
+    assert trial.record
+    run, scale = describe_run(trial, protocol), trial.record.evaluations[protocol.key].scale
+    if scale == "rank" or not predictions.labelled_scores()[1].size:
+        return
+    priors: dict[str, tuple[float, float] | None] = {"sampled": None}
+    if prevalence is not None:
+        # A heuristic is fitted to no mix, so its scores are taken at even odds.
+        params = trial.record.spec.params
+        ratio = float(params.get("negative_ratio") or 1)
+        if protocol.negatives.sampler != "random" or params.get("negatives", "random") != "random":
+            refused = HARD_NEGATIVES
+        elif params.get("replace", protocol.negatives.replace) != protocol.negatives.replace:
+            refused = "training and evaluation negatives replace different endpoints"
+        else:
+            refused, priors["deployed"] = "", (1 / (1 + ratio), prevalence)
+        if refused:
+            yield {**run, "prior": "deployed", "prevalence": prevalence, "refused": refused}
+    for name, prior in priors.items():
+        calibration = calibrate(predictions, scale, prior)
+        for each in calibration.bins:
+            yield {**run, "prior": name, **calibration._asdict(), **each._asdict()}
+
+
+def novelty_rows(
+    entry: DatasetEntry, dataset: Dataset, buckets: int | Literal["timestamp"]
+) -> Iterator[Row]:
+    """The share of pairs that no earlier timestamp holds, of a timestamp's distinct pairs and of
+    its events. A bucket adds up its timestamps."""
+    events = dataset.events
+    pair = np.unique(events.src * entry.nodes + events.dst, return_inverse=True)[1]
+    order = np.sort(pair * len(events) + np.arange(len(events))) % len(events)
+    time, opens = events.time[order], np.diff(pair[order], prepend=-1) != 0
+    new, distinct = np.empty((2, len(events)), bool)
+    new[order] = time == time[opens][pair[order]]
+    distinct[order] = opens | (np.diff(time, prepend=time[0]) != 0)
+    for split in SPLITS:
+        rows = dataset.span(split).rows
+        starts = [bucket.start for bucket in time_buckets(events.time[rows], buckets)]
+        counts = (np.ones_like(new), distinct, new, new & distinct)
+        totals = [np.add.reduceat(count[rows], starts, dtype=np.int64) for count in counts]
+        for start, size, pairs, new_events, new_pairs in zip(starts, *totals, strict=True):
+            yield {
+                "dataset": entry.name,
+                "data_seed": entry.data_seed,
+                "split": split,
+                "time": spell_time(events.time[rows][start], entry.ticks_per_unit),
+                "events": size,
+                "pairs": pairs,
+                "new_by_events": new_events / size,
+                "new_by_pairs": new_pairs / pairs,
+            }

@@ -1,0 +1,61 @@
+"""results.csv: every metric of every selected run, with the protocol that it carries."""
+
+from collections.abc import Iterator
+from itertools import chain, product
+from typing import Any
+
+from tgsweep.evaluation.metrics import POOLED_METRICS, RANK_METRICS, measure
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Averaging, EvaluationConfig, Metric, Protocol, Ties
+from tgsweep.evaluation.slices import THIN, relation_slices, standard_slices, time_slices
+from tgsweep.store.contents import Trial
+
+Row = dict[str, Any]
+RUN_COLUMNS = "dataset data_seed model seed protocol split history negatives filter".split()
+COLUMNS = [
+    *RUN_COLUMNS,
+    *"ties averaging slice metric value count thin rivals filled".split(),
+    *"trial data_checksum negatives_checksum".split(),
+]
+
+
+def describe_run(trial: Trial, protocol: Protocol) -> Row:
+    assert trial.record
+    evaluation = trial.record.evaluations[protocol.key]
+    return {
+        "dataset": trial.cell.dataset.name,
+        "data_seed": trial.cell.dataset.data_seed,
+        "model": trial.cell.model,
+        "seed": trial.seed,
+        "protocol": trial.record.spec.protocol,
+        "split": protocol.split,
+        "history": protocol.history,
+        "negatives": protocol.negatives.label,
+        "filter": protocol.filter,
+        "filled": evaluation.filled,
+        "trial": trial.id,
+        "data_checksum": trial.record.spec.data,
+        "negatives_checksum": evaluation.negatives_checksum,
+    }
+
+
+def result_rows(
+    trial: Trial, protocol: Protocol, predictions: Predictions, config: EvaluationConfig
+) -> Iterator[Row]:
+    run, dataset = describe_run(trial, protocol), trial.cell.dataset
+    slices = chain(
+        standard_slices(predictions),
+        time_slices(predictions, config.by_time, dataset.ticks_per_unit) if config.by_time else (),
+        relation_slices(predictions, dataset.relations) if config.by_relation else (),
+    )
+    measures: list[tuple[Ties, Averaging, Metric]] = [
+        *product(config.ties, config.averaging, RANK_METRICS),
+        # These pool all pairs, and have one way of treating ties.
+        *(("expected", "event", metric) for metric in POOLED_METRICS if predictions.sampled),
+    ]
+    for name, part in slices:
+        about = {"count": len(part), "thin": len(part) < THIN, "rivals": part.rivals.mean()}
+        for ties, averaging, metric in measures:
+            if (value := measure(part, metric, ties, averaging)) is not None:
+                measured = {"ties": ties, "averaging": averaging, "metric": metric, "value": value}
+                yield {**run, "slice": name, **measured, **about}

@@ -1,0 +1,87 @@
+"""The reducer: a sweep folder in, its tables out. Nothing is trained or scored here."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+import pandas as pd
+
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.reduce import diagnostics, results
+from tgsweep.reduce.comparisons import compare_models, compare_variants
+from tgsweep.reduce.results import Row
+from tgsweep.store.contents import Contents
+from tgsweep.store.folder import SweepFolder
+
+_NULLABLE_INTEGERS = ("data_seed", "seed", "best_epoch", "train_steps", "pairs")
+_NAME_COLUMNS = ("dataset", "dataset_a", "dataset_b", "model", "model_a", "model_b", "error")
+_NOVELTY_BUCKETS = 10
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Each is also a CSV file of the same name in the sweep folder."""
+
+    results: pd.DataFrame
+    trials: pd.DataFrame
+    comparisons: pd.DataFrame
+    variants: pd.DataFrame
+    calibration: pd.DataFrame
+    costs: pd.DataFrame
+    novelty: pd.DataFrame
+
+    def save(self, folder: SweepFolder) -> None:
+        for field in fields(self):
+            table: pd.DataFrame = getattr(self, field.name)
+            # A spreadsheet would run a name that starts like a formula.
+            names = {
+                column: table[column]
+                .astype("string")
+                .str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+                for column in _NAME_COLUMNS
+                if column in table
+            }
+            folder.write(f"{field.name}.csv", table.assign(**names).to_csv(index=False).encode())
+
+
+def reduce(contents: Contents) -> Tables:
+    folder, manifest = contents.folder, contents.manifest
+    config = manifest.evaluation
+    measured: list[Row] = []
+    calibration: list[Row] = []
+    costs: list[Row] = []
+    for protocol, runs in contents.tested():
+        for run in runs:
+            predictions = folder.predictions(run.id, protocol)
+            rows = results.result_rows(run, protocol, predictions, config)
+            measured += ({**row, "source": (run.id, protocol)} for row in rows)
+            if protocol.split == "test":
+                costs.append(diagnostics.cost_row(run, protocol))
+                calibration += diagnostics.calibration_rows(
+                    run, protocol, predictions, config.prevalence
+                )
+    novelty = [
+        row
+        for entry in manifest.datasets
+        for row in diagnostics.novelty_rows(
+            entry, folder.dataset(entry.checksum), config.by_time or _NOVELTY_BUCKETS
+        )
+    ]
+    read = lru_cache(maxsize=16)(folder.predictions)
+
+    def predictions_of(row: Row) -> Predictions:
+        return read(*row["source"])
+
+    return Tables(
+        results=_table(measured, results.COLUMNS),
+        trials=_table(list(map(diagnostics.trial_row, contents.trials)), diagnostics.TRIAL_COLUMNS),
+        comparisons=compare_models(measured, predictions_of),
+        variants=compare_variants(measured if manifest.variants else [], manifest.variants),
+        calibration=_table(calibration, diagnostics.CALIBRATION_COLUMNS),
+        costs=_table(costs, diagnostics.COST_COLUMNS),
+        novelty=_table(novelty, diagnostics.NOVELTY_COLUMNS),
+    )
+
+
+def _table(rows: list[Row], columns: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=columns)
+    return table.astype({column: "Int64" for column in _NULLABLE_INTEGERS if column in table})

@@ -1,0 +1,64 @@
+"""What a sweep folder says about the sweep, read once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.store.folder import SweepFolder
+from tgsweep.store.schema import Cell, Configuration, Record, State
+
+
+class Trial(NamedTuple):
+    id: str
+    cell: Cell
+    configuration: Configuration
+    seed: int | None
+    record: Record | None
+
+    @property
+    def selected(self) -> bool:
+        return self.id in self.cell.selected_trials
+
+    @property
+    def state(self) -> State:
+        """A selected trial is pending until it has been tested."""
+        if self.record is None:
+            return "pending"
+        untested = any(each.key not in self.record.evaluations for each in self.cell.protocols)
+        return (
+            "pending" if self.selected and untested and not self.record.error else self.record.state
+        )
+
+
+class Contents:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder = folder
+        self.manifest = folder.manifest()
+        self.cells = [folder.cell(key) for key in self.manifest.cells]
+        self._trials = {cell.key: self._read_trials(cell) for cell in self.cells}
+
+    @property
+    def trials(self) -> list[Trial]:
+        """A trial that two datasets or models share is listed under each."""
+        return [trial for trials in self._trials.values() for trial in trials]
+
+    def tested(self) -> Iterator[tuple[Protocol, list[Trial]]]:
+        """A selected configuration's runs, where none is missing: no mean drops a failed seed."""
+        for cell in self.cells:
+            runs = [trial for trial in self._trials[cell.key] if trial.selected]
+            for protocol in cell.protocols:
+                if runs and all(
+                    run.record and protocol.key in run.record.evaluations for run in runs
+                ):
+                    yield protocol, runs
+
+    def _read_trials(self, cell: Cell) -> list[Trial]:
+        distinct = {  # a search may propose a point twice
+            trial: (configuration, seed)
+            for configuration in cell.configurations
+            for trial, seed in zip(configuration.trials, cell.seeds, strict=True)
+        }
+        return [
+            Trial(trial, cell, *place, self.folder.record(trial))
+            for trial, place in distinct.items()
+        ]

@@ -1,0 +1,173 @@
+"""The sweep folder: the only record of a sweep. Every file is whole or absent."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from tgsweep.data.dataset import Dataset
+from tgsweep.errors import InputError, nearest
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.settings import digest
+from tgsweep.store import parquet
+from tgsweep.store.schema import FORMAT, Cell, Manifest, Record
+
+Stored = TypeVar("Stored", bound=BaseModel)
+_MANIFEST, _LOCK = "sweep.json", ".lock"
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not (path / _MANIFEST).is_file():
+            places = (path.parent, path, Path("sweeps"))
+            others = {str(file.parent) for place in places for file in place.glob(f"*/{_MANIFEST}")}
+            guess = nearest(path, sorted(others))
+            raise InputError(
+                f"{path} is not a sweep folder" + (f"; did you mean {guess!r}?" if guess else "")
+            )
+        return cls(path)
+
+    @property
+    def shown_path(self) -> Path:
+        here = Path.cwd()
+        return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+
+    @property
+    def resume_command(self) -> str:
+        return f"tgsweep resume {shlex.quote(str(self.shown_path))}"
+
+    def is_locked(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, blocking=False):
+                return False
+        except OSError as error:  # a folder that cannot be written to has no writer here
+            return isinstance(error, Timeout)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Held by the one process that may write. The system frees it if that process dies."""
+        lock = FileLock(self.path / _LOCK, timeout=0.3)  # `is_locked` may hold it for a moment
+        try:
+            ours = (self.path / _MANIFEST).exists() or (self.path / "cells").exists()
+            if not ours and self.path.exists() and any(self.path.glob("[!.]*")):
+                raise InputError(f"{self.path} holds other files; choose another --out")
+            (self.path / "cells").mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(f"another tgsweep is running in {self.path}") from error
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write(self, name: str, content: bytes) -> None:
+        target = self.path / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.draft")
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+    def has_manifest(self) -> bool:
+        return (self.path / _MANIFEST).exists()
+
+    def manifest(self) -> Manifest:
+        try:
+            version = json.loads((self.path / _MANIFEST).read_bytes())["format"]
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{self.path / _MANIFEST} is damaged: {error}") from error
+        if version != FORMAT:
+            raise InputError(
+                f"{self.path} has format {version}, and this tgsweep reads {FORMAT}; upgrade it"
+            )
+        return self._read(_MANIFEST, Manifest)
+
+    def save_manifest(self, manifest: Manifest) -> Path | None:
+        """Returns where it has put the config that this one replaces, if any."""
+        kept = None
+        if self.has_manifest() and (earlier := self.manifest()).cells != manifest.cells:
+            name = f"earlier/{digest(earlier.config)[:8]}/{earlier.name}.yaml"
+            self.write(name, json.dumps(earlier.config, indent=1).encode())  # JSON is YAML
+            kept = self.shown_path / name
+            # Tables of the old config must not pass for the new one's if the sweep is cut short.
+            for table in self.path.glob("*.csv"):
+                table.replace(self.path / Path(name).with_name(table.name))
+        self._save(_MANIFEST, manifest)
+        return kept
+
+    def has_tables(self) -> bool:
+        return (self.path / "results.csv").exists()
+
+    def cell(self, key: str) -> Cell:
+        return self._read(f"cells/{key}.json", Cell)
+
+    def has_cell(self, key: str) -> bool:
+        return (self.path / f"cells/{key}.json").exists()
+
+    def save_cell(self, cell: Cell) -> None:
+        self._save(f"cells/{cell.key}.json", cell)
+
+    def record(self, trial: str) -> Record | None:
+        name = f"trials/{trial}.json"
+        return self._read(name, Record) if (self.path / name).exists() else None
+
+    def save_record(self, record: Record) -> None:
+        """Comes after the files that it refers to."""
+        self._save(f"trials/{record.spec.id}.json", record)
+
+    def has_checkpoint(self, trial: str) -> bool:
+        return (self.path / f"checkpoints/{trial}.pt").exists()
+
+    def checkpoint(self, trial: str) -> bytes:
+        return (self.path / f"checkpoints/{trial}.pt").read_bytes()
+
+    def save_checkpoint(self, trial: str, checkpoint: bytes) -> None:
+        self.write(f"checkpoints/{trial}.pt", checkpoint)
+
+    def has_predictions(self, trial: str, protocol: Protocol) -> bool:
+        return (self.path / _predictions_name(trial, protocol)).exists()
+
+    def predictions(self, trial: str, protocol: Protocol) -> Predictions:
+        return Predictions(**parquet.decode(self.path / _predictions_name(trial, protocol)))
+
+    def save_predictions(self, trial: str, protocol: Protocol, predictions: Predictions) -> None:
+        self.write(_predictions_name(trial, protocol), parquet.encode(vars(predictions)))
+
+    def dataset(self, checksum: str) -> Dataset:
+        return parquet.decode_dataset(self.path / "data" / checksum)
+
+    def save_dataset(self, dataset: Dataset) -> None:
+        """A copy, so that a sweep resumes on the data that it began with."""
+        if not (self.path / "data" / dataset.checksum / "dataset.json").exists():
+            for name, content in parquet.encode_dataset(dataset).items():
+                self.write(f"data/{dataset.checksum}/{name}", content)
+
+    def _save(self, name: str, content: BaseModel) -> None:
+        self.write(name, content.model_dump_json(indent=1).encode())
+
+    def _read(self, name: str, schema: type[Stored]) -> Stored:
+        try:
+            return schema.model_validate_json((self.path / name).read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{self.path / name} is missing or damaged; delete it and launch the sweep again"
+            ) from error
+
+
+def _predictions_name(trial: str, protocol: Protocol) -> str:
+    return f"predictions/{trial}/{protocol.key}.parquet"

@@ -1,0 +1,75 @@
+"""Datasets and predictions as Parquet."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tgsweep.data.dataset import Dataset, Ragged, Stream
+from tgsweep.graph.events import Events
+
+
+def encode(arrays: dict[str, np.ndarray]) -> bytes:
+    """A matrix becomes a column of fixed-size lists, or of nulls if it has no width."""
+
+    def column(array: np.ndarray) -> pa.Array:
+        if array.ndim == 1:
+            return pa.array(array)
+        if not array.shape[1]:
+            return pa.nulls(len(array))
+        return pa.FixedSizeListArray.from_arrays(array.reshape(-1), array.shape[1])
+
+    table = pa.table({name: column(array) for name, array in arrays.items()})
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return bytes(sink.getvalue())
+
+
+def decode(path: Path) -> dict[str, np.ndarray]:
+    def array(column: pa.ChunkedArray) -> np.ndarray:
+        if pa.types.is_null(column.type):
+            return np.zeros((len(column), 0), np.float32)
+        if pa.types.is_fixed_size_list(column.type):
+            return np.asarray(column.combine_chunks().flatten()).reshape(len(column), -1)
+        return np.asarray(column)
+
+    with pq.ParquetFile(path) as file:
+        table = file.read()
+    return {name: array(table[name]) for name in table.column_names}
+
+
+def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
+    """File names and their content. The last one marks the dataset as complete."""
+    stream, files = dataset.stream, {}
+    if given := dataset.given_negatives:
+        files["negative_offsets.parquet"] = encode({"offset": given.offsets})
+        files["negatives.parquet"] = encode({"node": given.values})
+    files["nodes.parquet"] = encode({"label": stream.labels, "features": stream.node_feature_table})
+    files["events.parquet"] = encode(vars(stream.events))
+    about = {
+        "relations": stream.relation_labels,
+        "first_destination": stream.first_destination,
+        "ticks_per_unit": stream.ticks_per_unit,
+        "val_time": dataset.val_time,
+        "test_time": dataset.test_time,
+    }
+    return {**files, "dataset.json": json.dumps(about, indent=1).encode()}
+
+
+def decode_dataset(folder: Path) -> Dataset:
+    about = json.loads((folder / "dataset.json").read_bytes())
+    nodes, given = decode(folder / "nodes.parquet"), None
+    if (folder / "negatives.parquet").exists():
+        offsets = decode(folder / "negative_offsets.parquet")["offset"]
+        given = Ragged(offsets, decode(folder / "negatives.parquet")["node"])
+    stream = Stream(
+        Events(**decode(folder / "events.parquet")),
+        nodes["label"],
+        tuple(about["relations"]),
+        about["first_destination"],
+        about["ticks_per_unit"],
+        nodes["features"],
+    )
+    return Dataset(stream, about["val_time"], about["test_time"], given)

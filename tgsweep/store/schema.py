@@ -1,0 +1,97 @@
+"""The JSON files of a sweep folder. Changing one takes a new FORMAT and a migration."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tgsweep.evaluation.protocol import EvaluationConfig, Protocol, Validation
+from tgsweep.settings import Scalar
+from tgsweep.training.summary import Training
+from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
+
+FORMAT = 1
+
+State = Literal["done", "failed", "pending"]
+
+
+class DatasetEntry(BaseModel):
+    name: str
+    data_seed: int | None
+    checksum: str
+    nodes: int
+    events: int
+    ticks_per_unit: int
+    relations: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return self.name if self.data_seed is None else f"{self.name} (seed {self.data_seed})"
+
+
+class Manifest(BaseModel):
+    """The sweep as last launched. Trials that it does not lead to are kept but not reported."""
+
+    format: int = FORMAT
+    name: str
+    config: dict[str, Any]  # resolved
+    datasets: list[DatasetEntry]
+    cells: list[str]
+    versions: dict[str, str]
+
+    @property
+    def evaluation(self) -> EvaluationConfig:
+        return EvaluationConfig.model_validate(self.config["evaluation"])
+
+    @property
+    def validation(self) -> Validation:
+        return Validation.model_validate(self.config["validation"])
+
+    @property
+    def variants(self) -> list[list[str]]:
+        return list(self.config["variants"])
+
+
+class Configuration(BaseModel):
+    params: dict[str, Scalar]  # the searched ones
+    trials: list[str]  # one for each of the cell's seeds
+
+
+class Cell(BaseModel):
+    """One model's search on one dataset."""
+
+    key: str
+    dataset: DatasetEntry
+    model: str  # its label
+    seeds: list[int | None]
+    planned: int  # configurations, once all have been proposed
+    protocols: list[Protocol]  # that the selected one is evaluated under
+    too_dense: bool = False  # `max_dense_pairs` took out the ranking against all nodes
+    configurations: list[Configuration] = []
+    selected: int | None = None
+
+    @property
+    def unproposed(self) -> int:
+        """Trials that the search has yet to choose parameters for."""
+        return (self.planned - len(self.configurations)) * len(self.seeds)
+
+    @property
+    def selected_trials(self) -> list[str]:
+        return [] if self.selected is None else self.configurations[self.selected].trials
+
+
+class Record(BaseModel):
+    spec: TrialSpec
+    finished: float = 0.0  # Unix time at which training ended
+    training: Training | None = None
+    training_usage: Usage | None = None
+    evaluations: dict[str, Evaluation] = {}  # by protocol key
+    evaluation_usage: Usage | None = None
+    error: str | None = None  # of the latest job
+
+    @property
+    def state(self) -> State:
+        return "failed" if self.error else "done"
+
+    @property
+    def cause(self) -> str:
+        return (self.error or "").partition("\n")[0]

@@ -1,0 +1,1 @@
+"""The config, the search, the Ray actors and the MLflow copy."""

@@ -1,0 +1,93 @@
+"""The functions behind the commands. Slow imports wait until the input has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tgsweep.store.contents import Contents
+from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.cluster import Cluster
+from tgsweep.sweep.config_file import ConfigSource, load_config
+from tgsweep.sweep.plan import load_datasets, save_plan
+from tgsweep.sweep.progress import Listener
+
+if TYPE_CHECKING:
+    from tgsweep.reduce.tables import Tables
+
+
+@dataclass(frozen=True)
+class Sweep:
+    contents: Contents
+    tables: Tables
+
+    @property
+    def path(self) -> Path:
+        return self.contents.folder.path
+
+    @property
+    def failed(self) -> int:
+        return sum(trial.state == "failed" for trial in self.contents.trials)
+
+
+def launch(
+    config: ConfigSource,
+    *,
+    out: str | Path | None = None,
+    data: Sequence[str | Path] | str | Path = (),
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    listener: Listener | None = None,
+) -> Sweep:
+    """Runs a config: a YAML path, a bundled name or a mapping. Trials that `out` already holds
+    are not run again. Raises `InputError` for bad input, before Ray starts."""
+    files = [data] if isinstance(data, str | Path) else data
+    name, settings = load_config(config, files, overrides)
+    datasets, cluster = list(load_datasets(settings)), Cluster.find(address)
+    folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
+    with folder.writing():
+        replaced = save_plan(name, settings, datasets, folder)
+        del datasets  # the shard actors read them from the folder
+        return _run(folder, cluster, listener or Listener(), replaced)
+
+
+def resume(
+    path: str | Path, *, address: str | None = None, listener: Listener | None = None
+) -> Sweep:
+    """Finishes a sweep on the data that it began with, and tries its failed trials again."""
+    folder, cluster = SweepFolder.open(Path(path)), Cluster.find(address)
+    with folder.writing():
+        return _run(folder, cluster, listener or Listener())
+
+
+def status(path: str | Path) -> Contents:
+    """Reads a sweep's state, also while it runs."""
+    return Contents(SweepFolder.open(Path(path)))
+
+
+def _run(
+    folder: SweepFolder, cluster: Cluster, listener: Listener, replaced: Path | None = None
+) -> Sweep:
+    listener.notice(f"Ray: {cluster.description}")
+    listener.opened(folder)
+    if replaced:
+        listener.notice(f"Its earlier config and tables are now in {replaced.parent}.")
+    from tgsweep.reduce.tables import reduce
+    from tgsweep.sweep.driver import Driver
+    from tgsweep.sweep.tracking import Tracker
+
+    tracker = Tracker(folder.path.name)
+    try:
+        Driver(folder, listener, tracker.log).run(cluster)
+        contents = Contents(folder)
+        tables = reduce(contents)
+        tables.save(folder)
+        tracker.catch_up(contents, tables.results)
+    finally:
+        tracker.stop()
+    if error := tracker.wait():
+        cause = " ".join(str(error).split())[:200]
+        listener.notice(f"MLflow is incomplete; `tgsweep resume` will catch it up. ({cause})")
+    return Sweep(contents, tables)

@@ -1,0 +1,104 @@
+"""Which Ray cluster to use, and how to start one that stays on this machine."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from tgsweep.errors import InputError
+
+_SILENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # or it still reports that reporting is off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes it copy the working directory
+}
+_EMBEDDED = {
+    # Despite its name, this keeps Ray on loopback, and from finding its IP by a UDP connect.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+_LONGEST_TEMP_DIR = 39  # Ray adds up to 68 bytes, and a socket's path may have 107
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str | None  # None: embedded
+    description: str
+
+    @classmethod
+    def find(cls, address: str | None) -> Self:
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            if address:
+                raise InputError("Ray is already running in this process; leave the address out")
+            return cls(None, "the session that this process already has")
+        origin = "--address" if address else "RAY_ADDRESS"
+        address = address or os.environ.get("RAY_ADDRESS")
+        if address not in (None, "", "auto", "local"):
+            if not _answers(address):
+                raise InputError(f"{origin}: no Ray head answers at {address!r} (as in host:6379)")
+            return cls(address, f"the cluster at {address} ({origin})")
+        # `ray start` leaves this file on each node, and a killed one leaves it stale.
+        marker = _temp_dir() / "ray_current_cluster"
+        if address != "local" and marker.is_file() and _answers(head := marker.read_text().strip()):
+            return cls(head, f"the cluster at {head}, which this machine is a node of")
+        if address == "auto":
+            raise InputError(f"{origin} is auto, but this machine is not a node of a live cluster")
+        return cls(None, "embedded, on this machine only")
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        with patch.dict(os.environ, _SILENT if self.address else _SILENT | _EMBEDDED):
+            import ray
+            from ray._private import node, ray_constants
+
+            if ray.is_initialized():
+                yield
+                return
+            # Patched as well as set, since Ray reads these once and may have been imported.
+            constants: dict[str, Any] = {
+                "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
+                "ENABLE_RAY_CLUSTER": bool(self.address),
+            }
+            with (
+                patch.multiple(ray_constants, **constants),
+                # The API server asks cloud metadata addresses where it is, even with the
+                # dashboard and usage reports off. No setting stops that.
+                patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            ):
+                try:
+                    if self.address:
+                        ray.init(self.address, logging_level=logging.ERROR)
+                    else:
+                        short = len(os.fsencode(_temp_dir())) <= _LONGEST_TEMP_DIR
+                        ray.init(
+                            "local",
+                            include_dashboard=False,
+                            logging_level=logging.ERROR,
+                            _temp_dir=None if short else f"/tmp/ray-{os.getuid()}",
+                        )
+                    yield
+                finally:
+                    ray.shutdown()
+
+
+def _temp_dir() -> Path:
+    system = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    return Path(os.environ.get("RAY_TMPDIR", system), "ray")
+
+
+def _answers(address: str | None) -> bool:
+    """Ray itself would retry a dead address for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            return False
+        socket.create_connection((parts.hostname, parts.port), timeout=1.5).close()
+    except (OSError, ValueError):
+        return False
+    return True

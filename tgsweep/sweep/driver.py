@@ -1,0 +1,192 @@
+"""Runs whatever a sweep folder still lacks. Launching and resuming are the same thing here."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import count
+from statistics import fmean
+
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.store.folder import SweepFolder
+from tgsweep.store.ledger import Ledger
+from tgsweep.store.schema import Cell, Configuration, Record
+from tgsweep.sweep.cluster import Cluster
+from tgsweep.sweep.config import ModelEntry, SweepConfig
+from tgsweep.sweep.progress import Kind, Listener, Progress
+from tgsweep.sweep.search import Point, Search
+from tgsweep.trial.spec import Job, Outcome, TrialSpec
+
+# Yields jobs, and is resumed once all of them have ended.
+Stages = Generator[list[Job], None, None]
+JobKey = tuple[str, tuple[Protocol, ...]]
+
+
+@dataclass(eq=False)
+class _Pursuit:
+    """A cell on its way from the first proposal to the test of its winner."""
+
+    cell: Cell
+    rank: int  # of its dataset: workers finish one before they load the next
+    stages: Stages = field(init=False)
+    waiting: int = 0
+
+
+class Driver:
+    def __init__(
+        self, folder: SweepFolder, listener: Listener, on_trial: Callable[[Record, Cell], None]
+    ) -> None:
+        self._folder, self._listener, self._on_trial = folder, listener, on_trial
+        manifest = folder.manifest()
+        self._config = config = SweepConfig.model_validate(manifest.config)
+        self._queue: list[tuple[tuple[int, ...], Job]] = []  # a heap
+        self._arrivals = count()
+        self._waiters: dict[JobKey, list[_Pursuit]] = {}
+        self._failed: set[JobKey] = set()  # in this run; not tried again until the next
+        self._ledger = Ledger(folder)
+
+        models = {model.label: model for model in config.models}
+        cells = [folder.cell(key) for key in manifest.cells]
+        self._progress = Progress(
+            trials=sum(cell.planned * len(cell.seeds) for cell in cells),
+            tests=sum(len(cell.seeds) for cell in cells),
+        )
+        self._pursuits = [_Pursuit(cell, place // len(models)) for place, cell in enumerate(cells)]
+        for pursuit in self._pursuits:
+            cell, model = pursuit.cell, models[pursuit.cell.model]
+            pursuit.stages = self._stages(cell, model)
+            kind = (cell.dataset.checksum, model.name)
+            self._progress.remaining[*kind, False] += cell.planned * len(cell.seeds)
+            self._progress.remaining[*kind, True] += len(cell.seeds)
+
+    def run(self, cluster: Cluster) -> None:
+        for pursuit in self._pursuits:
+            self._advance(pursuit)
+        if self._queue:  # a finished sweep needs no cluster
+            self._listener.update(self._progress)
+            with cluster.connected():
+                self._work_off_queue()
+
+    def _stages(self, cell: Cell, model: ModelEntry) -> Stages:
+        search, before = Search(model, self._config.search), cell.model_copy()
+        cell.configurations, cell.selected = [], None
+        proposed: list[list[TrialSpec]] = []
+        for points in search.rounds():
+            specs = [
+                [self._spec(cell, model, model.resolve(point), seed) for seed in cell.seeds]
+                for point in points
+            ]
+            proposed += specs
+            cell.configurations += [
+                Configuration(params=point, trials=[spec.id for spec in runs])
+                for point, runs in zip(points, specs, strict=True)
+            ]
+            # Retracing a finished search must not take back what the folder says about it.
+            if cell.configurations != before.configurations[: len(proposed)]:
+                self._folder.save_cell(cell)
+            yield [Job(spec) for runs in specs for spec in runs]
+            search.tell([self._mean_validation(runs) for runs in specs])
+        cell.selected = search.best()
+        if cell != before:
+            self._folder.save_cell(cell)
+        if cell.selected is None:
+            self._progress.tests -= len(cell.seeds)
+            self._progress.remaining[cell.dataset.checksum, model.name, True] -= len(cell.seeds)
+        else:
+            yield [Job(spec, tuple(cell.protocols)) for spec in proposed[cell.selected]]
+
+    def _mean_validation(self, runs: list[TrialSpec]) -> float | None:
+        """None if any seed failed: a mean over the survivors would flatter the configuration."""
+        values = [self._ledger.validation.get(spec.id) for spec in runs]
+        return None if None in values else fmean(value for value in values if value is not None)
+
+    def _spec(self, cell: Cell, model: ModelEntry, params: Point, seed: int | None) -> TrialSpec:
+        return TrialSpec(
+            data=cell.dataset.checksum,
+            model=model.name,
+            params=params,
+            seed=seed,
+            validation=self._config.validation,
+            protocol=self._config.protocol,
+        )
+
+    def _advance(self, pursuit: _Pursuit) -> None:
+        """Queues the cell's next jobs that the folder does not already answer."""
+        while not pursuit.waiting and (jobs := next(pursuit.stages, None)) is not None:
+            for place, job in enumerate(jobs):
+                key = _key(job)
+                if key not in self._waiters and (key in self._failed or self._ledger.answers(job)):
+                    self._count(job)
+                    continue
+                if key not in self._waiters:
+                    # Models take turns, so that each one's speed is soon known.
+                    self._enqueue(job, (pursuit.rank, not job.protocols, place))
+                self._waiters.setdefault(key, []).append(pursuit)
+                pursuit.waiting += 1
+
+    def _enqueue(self, job: Job, priority: tuple[int, ...]) -> None:
+        heapq.heappush(self._queue, ((*priority, next(self._arrivals)), job))
+
+    def _work_off_queue(self) -> None:
+        from tgsweep.sweep.pool import ATTEMPTS, Shards, Workers  # Ray is imported once set up
+
+        deaths: Counter[JobKey] = Counter()
+        running = 0
+        with (
+            closing(Shards(self._folder.path)) as shards,
+            closing(Workers(self._config.resources, self._listener.notice)) as workers,
+        ):
+            shards.load(self._queue[0][1].spec.data)  # while the workers start
+            while self._queue or running:
+                workers.grow(len(self._queue) + running)
+                while self._queue and workers.has_room:
+                    asked = heapq.heappop(self._queue)[1]
+                    job = self._ledger.ready_to_send(asked)
+                    workers.submit(job, shards.inputs(job), ticket=asked)
+                    running += 1
+                for job, outcome in workers.collect(timeout=0.5):
+                    running -= 1
+                    if isinstance(outcome, Outcome):
+                        self._finish(job, outcome)
+                        continue
+                    deaths[_key(job)] += 1
+                    if deaths[_key(job)] < ATTEMPTS:
+                        self._enqueue(job, (-1,))
+                    else:
+                        cause = f"its worker died {ATTEMPTS} times, perhaps out of memory"
+                        self._finish(job, Outcome(error=f"{cause}\n{outcome}"))
+                self._progress.lanes = workers.lanes
+                self._listener.update(self._progress)
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        record, key = self._ledger.enter(job, outcome), _key(job)
+        if outcome.error:
+            self._failed.add(key)
+        elif outcome.usage:
+            self._progress.timed(_kind(job), outcome.usage.seconds)
+        waiters = self._waiters.pop(key)
+        if not job.protocols:
+            self._on_trial(record, waiters[0].cell)
+        for pursuit in waiters:
+            self._count(job)
+            pursuit.waiting -= 1
+            self._advance(pursuit)
+
+    def _count(self, job: Job) -> None:
+        progress, failed = self._progress, _key(job) in self._failed
+        progress.remaining[_kind(job)] -= 1
+        progress.failed += failed
+        if job.protocols:
+            progress.tested += 1
+            progress.done -= failed
+        else:
+            progress.done += not failed
+
+
+def _key(job: Job) -> JobKey:
+    return job.spec.id, job.protocols
+
+
+def _kind(job: Job) -> Kind:
+    return job.spec.data, job.spec.model, bool(job.protocols)

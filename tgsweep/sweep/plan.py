@@ -1,0 +1,103 @@
+"""From a config to the cells of a sweep: one search for each model on each dataset."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from tgsweep import __version__
+from tgsweep.data.dataset import Dataset
+from tgsweep.data.loading import load
+from tgsweep.data.times import ticks_in
+from tgsweep.errors import InputError
+from tgsweep.models.catalog import MODELS
+from tgsweep.settings import digest
+from tgsweep.store.folder import SweepFolder
+from tgsweep.store.schema import Cell, DatasetEntry, Manifest
+from tgsweep.sweep.config import ModelEntry, SweepConfig
+
+_MAX_NEGATIVES = 2 * 10**9  # in one split: 18 GB
+_LIBRARIES = ("numpy", "optuna", "pandas", "pyarrow", "ray", "scipy", "torch")
+
+Loaded = tuple[DatasetEntry, Dataset]
+
+
+def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
+    for source in config.datasets:
+        for data_seed in source.data_seeds:
+            dataset = load(source, data_seed)
+            try:
+                _check_negatives(config, dataset)
+            except InputError as error:
+                raise InputError(f"{source.name}: {error}") from error
+            entry = DatasetEntry(
+                name=source.name,
+                data_seed=data_seed,
+                checksum=dataset.checksum,
+                nodes=dataset.stream.graph.nodes,
+                events=len(dataset.events),
+                ticks_per_unit=dataset.stream.ticks_per_unit,
+                relations=dataset.stream.relation_labels,
+            )
+            yield entry, dataset
+
+
+def save_plan(
+    name: str, config: SweepConfig, datasets: list[Loaded], folder: SweepFolder
+) -> Path | None:
+    """Returns where the config that this replaces is kept. The manifest is written last, so it
+    never names what the folder lacks."""
+    keys = []
+    for entry, dataset in datasets:
+        folder.save_dataset(dataset)
+        for model in config.models:
+            cell = _cell(config, model, entry, dataset)
+            if not folder.has_cell(cell.key):
+                folder.save_cell(cell)
+            keys.append(cell.key)
+    manifest = Manifest(
+        name=name,
+        config=config.model_dump(mode="json"),
+        datasets=[entry for entry, _ in datasets],
+        cells=keys,
+        versions={"tgsweep": __version__, **{library: version(library) for library in _LIBRARIES}},
+    )
+    return folder.save_manifest(manifest)
+
+
+def _check_negatives(config: SweepConfig, dataset: Dataset) -> None:
+    queries = max(dataset.span("val").size, dataset.span("test").size)
+    for negatives in (config.validation.negatives, *config.evaluation.negatives):
+        if negatives.sampler == "given" and dataset.given_negatives is None:
+            raise InputError("`negatives: given` needs a TGB folder, or a `negatives` file")
+        if negatives.horizon is not None:
+            ticks_in(negatives.horizon, dataset.stream.ticks_per_unit)
+        if queries * negatives.count > _MAX_NEGATIVES:
+            raise InputError(
+                f"{negatives.count:,} negatives for each of {queries:,} queries is over the limit "
+                f"of {_MAX_NEGATIVES:,}; `all` stores none"
+            )
+
+
+def _cell(config: SweepConfig, model: ModelEntry, entry: DatasetEntry, dataset: Dataset) -> Cell:
+    evaluation = config.evaluation
+    protocols = [*evaluation.protocols("val"), *evaluation.protocols("test")]
+    pairs = dataset.span("test").size * dataset.stream.graph.destinations
+    kept = protocols
+    if not MODELS[model.name].counts and pairs > (evaluation.max_dense_pairs or pairs):
+        kept = [protocol for protocol in protocols if protocol.negatives.sampler != "all"]
+    if not kept:
+        raise InputError(
+            f"{entry.name}: ranking {pairs:,} pairs is over evaluation.max_dense_pairs, which "
+            f"leaves {model.label} with nothing to be tested on; set it to null"
+        )
+    cell = Cell(
+        key="",
+        dataset=entry,
+        model=model.label,
+        seeds=config.seeds_of(model),
+        planned=config.search.configurations(model),
+        protocols=kept,
+        too_dense=kept != protocols,
+    )
+    parts = (cell, model, config.search, config.validation)
+    return cell.model_copy(update={"key": digest([part.model_dump_json() for part in parts])})

@@ -1,0 +1,53 @@
+"""How far a running sweep is, and whom to tell."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tgsweep.store.folder import SweepFolder
+
+Kind = tuple[str, str, bool]  # dataset checksum, model, and whether the job is a test
+
+
+@dataclass
+class Progress:
+    """Counts a trial once for each table row that it will have."""
+
+    trials: int
+    tests: int  # selected runs to evaluate
+    done: int = 0
+    failed: int = 0
+    tested: int = 0
+    lanes: int = 1
+    remaining: Counter[Kind] = field(default_factory=Counter)
+    _seconds: dict[Kind, float] = field(default_factory=lambda: defaultdict(float))
+    _timed: Counter[Kind] = field(default_factory=Counter)
+
+    def timed(self, kind: Kind, seconds: float) -> None:
+        self._seconds[kind] += seconds
+        self._timed[kind] += 1
+
+    @property
+    def seconds_left(self) -> float | None:
+        """From finished jobs of the same kind or, failing that, the nearest. None until every
+        model with work left has finished something."""
+        means = {kind: self._seconds[kind] / count for kind, count in self._timed.items()}
+        by_model = {model: seconds for (_, model, test), seconds in means.items() if not test}
+        total = 0.0
+        for kind, count in (+self.remaining).items():
+            if kind not in means and kind[1] not in by_model:
+                return None
+            total += count * means.get(kind, by_model.get(kind[1], 0.0))
+        return total / max(1, min(self.lanes, self.remaining.total()))
+
+
+class Listener:
+    """Hears nothing by default. The command's display overrides these."""
+
+    def opened(self, folder: SweepFolder) -> None:
+        pass
+
+    def notice(self, message: str) -> None:
+        pass
+
+    def update(self, progress: Progress) -> None:
+        pass

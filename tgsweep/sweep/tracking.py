@@ -1,0 +1,157 @@
+"""MLflow holds a copy of the sweep folder: one run per trial, written by a background thread."""
+
+import logging
+import os
+import queue
+import re
+import threading
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from tgsweep.settings import digest
+from tgsweep.store.contents import Contents
+from tgsweep.store.schema import Cell, Record
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own seven take four minutes
+}
+# A metric's name leaves these out, as in `test.random.auroc` and `test.all.frozen.new_pair.mrr`.
+_UNSAID = {
+    "history": "online",
+    "filter": "time-aware",
+    "ties": "expected",
+    "averaging": "event",
+    "slice": "all",
+}
+_TRIAL, _CONTENT = "tgsweep.trial", "tgsweep.content"
+
+_Entry = tuple[Record, Cell, dict[str, float] | None]  # None: not yet known if it is selected
+
+
+class Tracker:
+    """An MLflow failure stops the copying, never the sweep; the next resume catches up."""
+
+    def __init__(self, experiment: str) -> None:
+        # What a bare `mlflow ui` opens when started in the same folder.
+        local = f"sqlite:///{quote(str(Path('mlflow.db').absolute()), safe='/: ')}"
+        self._uri = os.environ.get("MLFLOW_TRACKING_URI") or local
+        self._name = experiment
+        self._entries: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
+        self._error: Exception | None = None
+        for variable, value in _DEFAULTS.items():
+            os.environ.setdefault(variable, value)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def log(self, record: Record, cell: Cell) -> None:
+        self._entries.put((record, cell, None))
+
+    def catch_up(self, contents: Contents, results: pd.DataFrame) -> None:
+        """Adds the final metrics, and every trial that an earlier run did not get to copy."""
+        final: dict[str, dict[str, float]] = {}
+        for row in results[~results["slice"].str.contains(":")].to_dict("records"):
+            said = [row[key] for key, usual in _UNSAID.items() if row[key] != usual]
+            name = ".".join([row["split"], row["negatives"], *said, row["metric"]])
+            final.setdefault(row["trial"], {})[name] = row["value"]
+        for trial in {trial.id: trial for trial in reversed(contents.trials)}.values():
+            if trial.record:
+                self._entries.put((trial.record, trial.cell, final.get(trial.id, {})))
+
+    def stop(self) -> None:
+        self._entries.put(None)
+
+    def wait(self) -> Exception | None:
+        """Returns once all is copied, or with what prevented that."""
+        self.stop()
+        self._thread.join()
+        return self._error
+
+    def _serve(self) -> None:
+        try:
+            experiment = _Experiment(self._uri, self._name)
+            for entry in iter(self._entries.get, None):
+                experiment.write(*entry)
+        except Exception as error:  # noqa: BLE001 - a store can fail in any way
+            self._error = error
+
+
+class _Experiment:
+    def __init__(self, uri: str, name: str) -> None:
+        from mlflow import MlflowClient  # takes seconds, which this thread can spare
+
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        self._client = MlflowClient(uri)
+        while (found := self._client.get_experiment_by_name(name)) is not None:
+            if found.lifecycle_stage == "active":
+                break
+            name += "+"  # a deleted experiment keeps its name
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not traces
+        self._id = found.experiment_id if found else self._client.create_experiment(name, tags=kind)
+        self._runs: dict[str, tuple[str, str | None]] = {}  # by trial: run id, content
+        token = None
+        while True:
+            page = self._client.search_runs([self._id], max_results=1000, page_token=token)
+            for run in page:
+                self._runs[run.data.tags.get(_TRIAL, "")] = (
+                    run.info.run_id,
+                    run.data.tags.get(_CONTENT),
+                )
+            if not (token := page.token):
+                break
+
+    def write(self, record: Record, cell: Cell, final: dict[str, float] | None) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        spec, ended = record.spec, round(record.finished * 1000)
+        tags: dict[str, Any] = {
+            "dataset": cell.dataset.name,
+            "data_seed": cell.dataset.data_seed,
+            "model": cell.model,
+            "seed": spec.seed,
+            "selected": final is not None and spec.id in cell.selected_trials,
+            "error": record.cause,
+        }
+        content = digest([tags, ended, final or {}])
+        run, logged = self._runs.get(spec.id, (None, None))
+        if logged == content:
+            return
+        if run is None:
+            seconds = record.training_usage.seconds if record.training_usage else 0
+            seed = "" if spec.seed is None else f" seed {spec.seed}"
+            name = f"{cell.model} on {cell.dataset.name}{seed} ({spec.id[:6]})"
+            started = ended - round(seconds * 1000)
+            run = self._client.create_run(
+                self._id, started, {_TRIAL: spec.id}, name[-250:]
+            ).info.run_id
+
+        points = [(name, value, 0) for name, value in (final or {}).items()]
+        if training := record.training:
+            for step, epoch in enumerate(training.curve, 1):
+                points += [("epoch.loss", epoch.loss, step)]
+                points += [(f"epoch.val_{spec.validation.metric}", epoch.validation, step)]
+            points += [
+                ("validation", training.validation, 0),
+                ("best_epoch", training.best_epoch, 0),
+                ("train_steps", training.steps, 0),
+                ("train_seconds", training.seconds, 0),
+            ]
+        params = {**spec.params, "model": spec.model, "seed": spec.seed, "data_checksum": spec.data}
+        self._client.log_batch(
+            run,
+            [Metric(_metric_name(name), value, ended, step) for name, value, step in points],
+            [Param(name, str(value)) for name, value in params.items()],
+            [RunTag(name, "" if value is None else str(value)) for name, value in tags.items()],
+        )
+        self._client.set_terminated(run, "FAILED" if record.error else "FINISHED", ended)
+        self._client.set_tag(run, _CONTENT, content)  # last, so a half-written run is redone
+        self._runs[spec.id] = run, content
+
+
+def _metric_name(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name.replace("@", "_at_"))

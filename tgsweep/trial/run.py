@@ -1,0 +1,85 @@
+"""One job, from its spec to its outcome."""
+
+import copy
+import io
+from collections.abc import Mapping
+from itertools import groupby
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from tgsweep.data.shards import Shard, Task
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.replay import Replay, observe_split
+from tgsweep.evaluation.steps import MakePass, Work, eager_pass
+from tgsweep.models.base import Model
+from tgsweep.models.catalog import MODELS
+from tgsweep.training.capture import captured_pass
+from tgsweep.training.loop import train
+from tgsweep.trial.spec import Evaluation, Job, Outcome, TaskKey, TrialSpec
+
+_LATENCY_QUERIES = 100
+
+
+def build_model(spec: TrialSpec, shard: Shard) -> Model:
+    """Initialised on the CPU, so a seed gives the same weights on every device."""
+    entry = MODELS[spec.model]
+    torch.manual_seed(spec.seed or 0)
+    config = entry.config.model_validate(spec.params)
+    return entry.load()(config, shard.index.graph).to(shard.index.device)
+
+
+def pass_for(device: torch.device) -> MakePass:
+    return captured_pass if device.type == "cuda" else eager_pass
+
+
+def run_job(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Work[Outcome]:
+    spec, device = job.spec, shard.index.device
+    model = build_model(spec, shard)
+    if job.checkpoint is not None:
+        model.load_state_dict(torch.load(io.BytesIO(job.checkpoint), device, weights_only=True))
+        return (yield from _evaluate(model, shard, tasks, job.protocols))
+    task = tasks[job.tasks[0]]
+    training, state = yield from train(
+        model, shard, task, spec.validation, spec.seed or 0, pass_for(device)
+    )
+    checkpoint = io.BytesIO()
+    torch.save(state, checkpoint)
+    return Outcome(training, checkpoint.getvalue())
+
+
+def _evaluate(
+    model: Model, shard: Shard, tasks: Mapping[TaskKey, Task], protocols: tuple[Protocol, ...]
+) -> Work[Outcome]:
+    outcome = Outcome()
+    for split in ("val", "test"):
+        start = copy.deepcopy(model.state_dict())
+        wanted = (protocol for protocol in protocols if protocol.split == split)
+        # Filters differ only in what is counted, so they share one replay.
+        for (history, negatives), group in groupby(wanted, lambda p: (p.history, p.negatives)):
+            by_filter, task = {each.filter: each for each in group}, tasks[split, negatives]
+            started = perf_counter()
+            replay = Replay(
+                model, shard, task, history, list(by_filter), pass_for(shard.index.device)
+            )
+            predictions = yield from replay.run()
+            throughput = len(task.facts) / (perf_counter() - started)
+            p50 = p99 = None
+            if split == "test":
+                p50, p99 = np.percentile(replay.latencies(_LATENCY_QUERIES), [50, 99]) * 1000
+            for name, protocol in by_filter.items():
+                evaluation = Evaluation(
+                    protocol=protocol,
+                    negatives_checksum=task.checksum,
+                    filled=task.filled,
+                    scale=model.scale,
+                    queries_per_second=throughput,
+                    latency_p50_ms=p50,
+                    latency_p99_ms=p99,
+                )
+                outcome.evaluations.append((evaluation, predictions[name]))
+            model.load_state_dict(start)
+        if split == "val":
+            yield from observe_split(model, shard, shard.spans[split])
+    return outcome

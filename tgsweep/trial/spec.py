@@ -1,0 +1,73 @@
+"""What is asked of a worker, and what it answers. None of it needs PyTorch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+from tgsweep.data.dataset import Split
+from tgsweep.data.samplers import Negatives
+from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Protocol, Validation
+from tgsweep.settings import Scalar, Settings, digest
+from tgsweep.training.summary import Training
+
+TaskKey = tuple[Split, Negatives]
+
+
+class TrialSpec(Settings):
+    """Everything that the trained weights depend on."""
+
+    data: str  # a checksum
+    model: str
+    params: dict[str, Scalar]  # all of them, defaults included
+    seed: int | None  # None for a model without randomness
+    validation: Validation = Validation()
+    protocol: Literal["strict"] = "strict"
+
+    @property
+    def id(self) -> str:
+        return digest(self.model_dump(mode="json"))
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trains the trial or, given protocols, evaluates its checkpoint under them."""
+
+    spec: TrialSpec
+    protocols: tuple[Protocol, ...] = ()
+    checkpoint: bytes | None = None
+
+    @property
+    def tasks(self) -> list[TaskKey]:
+        """All that the worker is sent, so a training job never holds a test query."""
+        protocols = self.protocols or (self.spec.validation.protocol,)
+        return list(dict.fromkeys((protocol.split, protocol.negatives) for protocol in protocols))
+
+
+class Evaluation(BaseModel):
+    """How one set of predictions came about."""
+
+    protocol: Protocol
+    negatives_checksum: str
+    filled: float  # the share of negatives that are random because their pool ran short
+    scale: Literal["logit", "probability", "rank"]
+    queries_per_second: float
+    latency_p50_ms: float | None = None  # test split only
+    latency_p99_ms: float | None = None
+
+
+class Usage(BaseModel):
+    device: str
+    seconds: float
+    peak_memory_mb: float | None  # of the worker's process or GPU while the job ran
+    versions: dict[str, str]
+
+
+@dataclass
+class Outcome:
+    training: Training | None = None
+    checkpoint: bytes | None = None
+    evaluations: list[tuple[Evaluation, Predictions]] = field(default_factory=list)
+    error: str | None = None  # a one-line cause, then the traceback
+    usage: Usage | None = None
