@@ -7,9 +7,22 @@ models:
   - edgebank
   # Narrow and short, to suit a laptop. A bare `- tgn` is the published size.
   - name: tgn
-    params: {lr: [1e-3, 5e-3], epochs: 5, width: 32, edge_width: 32, time_width: 32, neighbors: 10}
+    params:
+      lr: [1e-3, 5e-3]
+      epochs: 4
+      width: 32
+      time_width: 32
+      neighbors: 10
+      learn_time: false  # these learning rates would erase the low frequencies
   - name: graphmixer
-    params: {lr: [1e-3, 5e-3], epochs: 5, width: 32, edge_width: 32, time_width: 32, neighbors: 10}
+    params:
+      lr: [1e-3, 5e-3]
+      epochs: 4
+      width: 32
+      edge_width: 32
+      time_width: 32
+      neighbors: 10
+      layers: 1
 
 # The fewest with which all three comparisons can reach p < 0.05 after Holm's correction.
 seeds: 7

@@ -60,6 +60,8 @@ class StreamConfig(TrainedConfig):
     width: Width = 172  # widened to the node features, if they are wider
     edge_width: Width = 172  # likewise, to the edge features
     time_width: Width = 100
+    # Adam moves a frequency by about lr a step, which soon erases those far below lr.
+    learn_time: bool = True
     neighbors: int = Field(20, ge=2, le=4096)
     dropout: float = Field(0.0, ge=0, lt=1)
 
@@ -76,5 +78,6 @@ class TGNConfig(StreamConfig):
 
 
 class GraphMixerConfig(StreamConfig):
+    learn_time: bool = False
     layers: int = Field(2, ge=1, le=64)
     feature_neighbors: int = Field(2000, ge=1, le=2**22)  # DyGLib's `time_gap`

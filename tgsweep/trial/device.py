@@ -1,5 +1,7 @@
 """Several trials sharing one device, stepped in turn from one thread."""
 
+import ctypes
+import platform
 import queue
 import threading
 import time
@@ -57,6 +59,7 @@ class _Lane:
 class SharedDevice:
     def __init__(self, device: torch.device, threads: int = 1) -> None:
         self.device = device
+        _keep_freed_memory()
         self._arrivals: queue.SimpleQueue[tuple[Work[Any], Future[Any]]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, args=(threads,), daemon=True).start()
 
@@ -79,3 +82,12 @@ class SharedDevice:
             if not sum(lane.step() for lane in lanes):
                 time.sleep(1e-4)
             lanes = [lane for lane in lanes if not lane.done]
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and the next step faults its pages in
+    again. That is a fifth to a third of a training step on the CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_max = -1, -2, -4  # from malloc.h
+        for option, value in ((trim_threshold, 2**29), (top_pad, 2**26), (mmap_max, 0)):
+            ctypes.CDLL(None).mallopt(option, value)

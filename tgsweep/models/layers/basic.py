@@ -30,7 +30,7 @@ def join(*parts: Tensor) -> Tensor:
 class TimeEncoder(nn.Module):
     """cos(w·age + b), with frequencies from 1 down to 1e-9 per time unit."""
 
-    def __init__(self, width: int, trainable: bool = True) -> None:
+    def __init__(self, width: int, trainable: bool) -> None:
         super().__init__()
         frequencies = torch.logspace(0, -9, width, dtype=torch.float64).float()
         self.weight = nn.Parameter(frequencies, trainable)

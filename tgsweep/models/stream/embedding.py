@@ -11,7 +11,7 @@ from tgsweep.graph.queries import Queries
 from tgsweep.graph.tensors import run_numbers, take
 from tgsweep.models.base import Model
 from tgsweep.models.configs import StreamConfig
-from tgsweep.models.layers.basic import narrowed_linear
+from tgsweep.models.layers.basic import TimeEncoder, narrowed_linear
 from tgsweep.models.layers.sharing import distinct
 
 # Floats in the widest activation of one block: within a CPU's cache, or enough to fill a GPU.
@@ -28,6 +28,7 @@ class EmbeddingModel(Model):
         super().__init__(config, graph)
         self.width = width = max(config.width, graph.node_features)
         self.edge_width = max(config.edge_width, graph.edge_features)
+        self.time = TimeEncoder(config.time_width, config.learn_time)
         # The two halves of the first layer of an MLP on [source; destination].
         self.head_source = narrowed_linear(width, width, 2 * width)
         self.head_destination = narrowed_linear(width, width, 2 * width, bias=False)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.models.configs import GraphMixerConfig
-from tgsweep.models.layers.basic import TimeEncoder, join, narrowed_linear
+from tgsweep.models.layers.basic import join, narrowed_linear
 from tgsweep.models.stream.embedding import EmbeddingModel
 
 
@@ -48,7 +48,6 @@ class GraphMixer(EmbeddingModel):
     def __init__(self, config: GraphMixerConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
         channels, time_width = self.edge_width, config.time_width
-        self.time = TimeEncoder(time_width, trainable=False)
         self.project = narrowed_linear(
             graph.edge_features + time_width, channels, fan_in=channels + time_width
         )

@@ -9,7 +9,7 @@ from tgsweep.graph.queries import Revealed
 from tgsweep.graph.tensors import take
 from tgsweep.models.configs import TGNConfig
 from tgsweep.models.layers.attention import TemporalAttention
-from tgsweep.models.layers.basic import TimeEncoder, add_features
+from tgsweep.models.layers.basic import add_features
 from tgsweep.models.layers.memory import GatedMemory
 from tgsweep.models.layers.sharing import distinct
 from tgsweep.models.stream.embedding import EmbeddingModel
@@ -27,7 +27,6 @@ class TGN(EmbeddingModel):
 
     def __init__(self, config: TGNConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        self.time = TimeEncoder(config.time_width)
         self.memory = GatedMemory(graph, self.width, config.time_width)
         self.layers = nn.ModuleList(
             TemporalAttention(
