@@ -13,25 +13,25 @@ _BOARD = ["dataset", "negatives", "history", "filter"]
 
 
 def print_leaderboards(contents: Contents, tables: Tables) -> None:
-    config = contents.manifest.evaluation
-    ties, averaging = config.ties[0], config.averaging[0]
+    config, averaging = contents.manifest.evaluation, contents.manifest.evaluation.averaging[0]
+    rules = {entry.name: config.ties_for(entry.official)[0] for entry in contents.manifest.datasets}
 
     def shown(table: pd.DataFrame) -> pd.DataFrame:
-        chosen = (table["ties"] == ties) & (table["averaging"] == averaging)
+        chosen = (table["ties"] == table["dataset"].map(rules)) & (table["averaging"] == averaging)
         return table[chosen | table["metric"].isin(["auroc", "ap"])]
 
     _print_selections(contents)
     results = shown(tables.results[tables.results["split"] == "test"])
     comparisons = shown(tables.comparisons)
     for key, board in results.groupby(_BOARD, sort=False):
-        dataset, negatives, history, applied = key
+        dataset, negatives, history, applied = map(str, key)
         versions = board["data_seed"].nunique()
         sampled = (board["metric"] == "auroc").any()
         metrics = ["auroc", "ap"] if sampled else ["mrr", "hits@10"]
         if sampled and board["rivals"].max() > 1:
             metrics = ["mrr", "auroc"]
         protocol = [f"{history} history", *([] if sampled else [f"{applied} filter"])]
-        protocol += [f"{ties} ties", f"{averaging} average"] * (metrics[0] == "mrr")
+        protocol += [f"{rules[dataset]} ties", f"{averaging} average"] * (metrics[0] == "mrr")
         protocol += [f"mean of {versions} generated datasets"] * (versions > 1)
         say(f"\n{dataset}, test, negatives: {negatives} ({', '.join(protocol)})", "bold")
         _print_board(board, comparisons[(comparisons[_BOARD] == key).all(axis=1)], metrics)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from tgsweep.data.samplers import Negatives
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum
@@ -60,6 +61,7 @@ class Dataset:
     val_time: int  # the first tick of validation; a split is cut by time, so never through one
     test_time: int
     given_negatives: Ragged | None = None  # destinations, a row per validation and test event
+    official: Negatives | None = None  # those of the leaderboard that the dataset comes from
 
     def __post_init__(self) -> None:
         for split in SPLITS:

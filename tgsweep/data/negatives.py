@@ -105,7 +105,7 @@ def draw_for_evaluation(
 
 
 def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Candidates:
-    """The dataset's own negatives, padded to the longest row."""
+    """The dataset's own negatives, less any that are true at their time."""
     offsets = as_tensor(given.offsets)[rows.start : rows.stop + 1]
     row, position = expand_ranges(offsets[:-1], offsets[1:])
     triples = _filler(graph, facts, slice(None)).repeat(1, max(1, int(offsets.diff().max())))
@@ -113,6 +113,8 @@ def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Can
     cell = (row, position - offsets[row])
     destination = as_tensor(given.values)[position].long()
     triples[cell], valid[cell] = graph.triple(facts.src[row], facts.rel[row], destination), True
+    group = facts.groups(facts.subjects(graph)) * graph.nodes
+    valid &= ~torch.isin(group[:, None] + triples % graph.nodes, group + facts.dst)
     return Candidates.mix(facts.triples(graph), triples, valid, same_source=True)
 
 

@@ -1,6 +1,6 @@
 """What is built once per dataset and shared by all of its trials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,10 +12,10 @@ from tgsweep.data.negatives import Candidates, draw_for_evaluation, from_given
 from tgsweep.data.pools import Facts
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.times import ticks_in
-from tgsweep.graph.events import Span
+from tgsweep.graph.events import Events, Span
 from tgsweep.graph.hashing import checksum
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import run_numbers
+from tgsweep.graph.tensors import run_numbers, to_arrays, to_device
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,20 @@ class Shard:
         stream = dataset.stream
         index = EventIndex.build(stream.events, stream.graph, stream.node_feature_table)
         return cls(index, {split: dataset.span(split) for split in SPLITS})
+
+    def collapsed(self) -> "Shard":
+        """The distinct triples of the training split, all at time 0."""
+
+        def build() -> Shard:
+            index, graph = self.index, self.index.graph
+            triples = Facts.of(index, self.spans["train"]).triples(graph).unique().cpu().numpy()
+            src, rel, dst = graph.unpack(triples)
+            events = Events.from_rows(src, dst, np.zeros_like(src), rel)
+            timeless = replace(graph, origin=0, edge_features=0)
+            built = EventIndex.build(events, timeless, index.node_features[:-1].cpu().numpy())
+            return Shard(to_device(to_arrays(built), index.device), {"train": Span(0, len(events))})
+
+        return self.index.derived("collapsed", build)
 
     @property
     def host_time(self) -> np.ndarray:

@@ -80,6 +80,10 @@ class DatasetConfig(Settings):
     deduplicate: bool = False
 
     @property
+    def transformed(self) -> bool:
+        return self.discretise is not None or self.flatten or self.deduplicate
+
+    @property
     def data_seeds(self) -> tuple[int | None, ...]:
         return (None,)
 
@@ -97,6 +101,14 @@ class FileSource(DatasetConfig):
         if isinstance(given, dict) and isinstance(given.get("path"), str | Path):
             return {"name": Path(Path(given["path"]).name.removesuffix(".gz")).stem, **given}
         return given
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if self.negatives and (self.discretise is not None or self.flatten):
+            raise ValueError("given negatives have times, so these cannot be coarsened")
+        if self.path.is_dir() and (self.columns != Columns() or self.time_format or self.bipartite):
+            raise ValueError("columns, time_format and bipartite have no effect on a TGB folder")
+        return self
 
 
 class Conversations(DatasetConfig):

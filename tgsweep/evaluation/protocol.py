@@ -1,8 +1,8 @@
 """The choices that define an evaluation."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from tgsweep.data.samplers import Negatives
 from tgsweep.settings import OneOrMore, Settings, digest
@@ -58,29 +58,44 @@ class EvaluationConfig(Settings):
     """How the selected configurations are scored. Every combination is reported."""
 
     history: OneOrMore[HistoryMode] = ("online",)
-    negatives: OneOrMore[Negatives] = (Negatives(),)
+    negatives: OneOrMore[Negatives] | None = None  # see `negatives_for`
     filter: OneOrMore[Filter] = ("time-aware",)  # against all nodes; samples hold no true pair
-    ties: OneOrMore[Ties] = ("expected",)
+    ties: OneOrMore[Ties] | None = None  # see `ties_for`
     averaging: OneOrMore[Averaging] = ("event",)
-    by_time: Annotated[int, Field(ge=2, le=10_000)] | Literal["timestamp"] | None = None  # buckets
+    by_time: int | Literal["timestamp"] | None = None
     by_relation: bool = False
     prevalence: float | None = Field(None, gt=0, lt=1)  # of true pairs, in deployment
     # A neural model is not ranked against all nodes where queries x nodes is above this.
     max_dense_pairs: PositiveInt | None = None
 
+    @field_validator("by_time", mode="before")
+    @classmethod
+    def _buckets(cls, given: object) -> object:
+        if given in (None, "timestamp") or (isinstance(given, int) and 2 <= given <= 10_000):
+            return given
+        raise ValueError("give a number of buckets from 2 to 10,000, or `timestamp`")
+
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
-        samplers = {negatives.sampler for negatives in self.negatives}
+        samplers = {negatives.sampler for negatives in self.negatives_for(None)}
         if "all" not in samplers and self.filter != ("time-aware",):
             raise ValueError("filter only affects `negatives: all`")
         if self.prevalence is not None and "random" not in samplers:
             raise ValueError(f"prevalence needs random negatives: {HARD_NEGATIVES}")
         return self
 
-    def protocols(self, split: Literal["val", "test"]) -> list[Protocol]:
+    def negatives_for(self, official: Negatives | None) -> tuple[Negatives, ...]:
+        return self.negatives or (official or Negatives(),)
+
+    def ties_for(self, official: Negatives | None) -> tuple[Ties, ...]:
+        """TGB's leaderboards use the mean rank."""
+        return self.ties or ("mean" if official else "expected",)
+
+    def protocols(self, official: Negatives | None) -> list[Protocol]:
         return [
             Protocol(split=split, history=history, negatives=negatives, filter=name)
+            for split in ("val", "test")
             for history in self.history
-            for negatives in self.negatives
+            for negatives in self.negatives_for(official)
             for name in (self.filter if negatives.sampler == "all" else ("time-aware",))
         ]

@@ -53,6 +53,23 @@ class History:
             valid=valid,
         )
 
+    def partners(self, nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Distinct partners in either direction, [..., count] with padding, and their number.
+
+        Of more than `count`, it takes a spread from the first met to the last, favouring none.
+        """
+        index = self._index
+        keys, others = index.derived("partners", self._first_contacts)
+        base = nodes * len(index)
+        start = torch.searchsorted(keys, base)
+        degree = torch.searchsorted(keys, base + _per_row(self._visible, nodes)) - start
+        slot = torch.arange(count, device=nodes.device)
+        place = start[..., None] + (2 * slot + 1) * degree.clamp(min=count)[..., None] // (
+            2 * count
+        )
+        chosen = take(others, place.clamp(max=len(others) - 1))
+        return chosen.where(slot < degree[..., None], index.graph.nodes), degree
+
     def node_features(self, nodes: Tensor) -> Tensor:  # [..., F]
         return take(self._index.node_features, nodes)
 
@@ -91,6 +108,13 @@ class History:
         index = self._index
         limit = nodes * len(index) + _per_row(self._visible, nodes)
         return take(index.contact_starts, nodes), torch.searchsorted(index.contact_keys, limit)
+
+    def _first_contacts(self) -> tuple[Tensor, Tensor]:
+        index = self._index
+        owner = index.contact_keys // len(index)
+        pairs, order = (owner * index.graph.nodes + index.contact_nodes).sort(stable=True)
+        first = order[pairs.diff(prepend=pairs[:1] - 1) != 0].sort().values
+        return index.contact_keys[first], index.contact_nodes[first]
 
     def _feature_sums(self) -> tuple[Tensor, Tensor]:
         # Fixed point, because a float prefix sum would carry the rounding of other nodes' future

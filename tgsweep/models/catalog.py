@@ -21,6 +21,7 @@ class Entry(NamedTuple):
 MODELS = {
     "random": Entry(configs.ModelConfig, "heuristics:Random", counts=True),
     "edgebank": Entry(configs.EdgeBankConfig, "heuristics:EdgeBank", counts=True),
+    "static": Entry(configs.StaticConfig, "static:Static"),
     "tgn": Entry(configs.TGNConfig, "stream.tgn:TGN"),
     "graphmixer": Entry(configs.GraphMixerConfig, "stream.graphmixer:GraphMixer"),
 }

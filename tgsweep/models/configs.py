@@ -35,6 +35,7 @@ class TrainedConfig(ModelConfig):
     """A model that the training loop fits with Adam on binary cross-entropy."""
 
     seeded: ClassVar[bool] = True
+    timeless: ClassVar[bool] = False  # trains on the time-collapsed graph, all of it in view
 
     epochs: PositiveInt = 300
     patience: PositiveInt = 20
@@ -48,6 +49,19 @@ class TrainedConfig(ModelConfig):
     @property
     def events_per_update(self) -> int:
         return self.batch_size
+
+
+class StaticConfig(TrainedConfig):
+    timeless: ClassVar[bool] = True
+    search_space: ClassVar[Space] = {
+        "lr": Range(low=3e-4, high=3e-2, log=True),
+        "width": (16, 32, 64, 128),
+    }
+
+    lr: PositiveFloat = 3e-3
+    negatives: Literal["random"] = "random"  # a collapsed graph has no earlier pairs
+    width: Width = 64
+    neighbors: int = Field(32, ge=1, le=4096)
 
 
 class StreamConfig(TrainedConfig):
@@ -65,6 +79,9 @@ class StreamConfig(TrainedConfig):
     neighbors: int = Field(20, ge=2, le=4096)
     dropout: float = Field(0.0, ge=0, lt=1)
 
+    def width_for(self, node_features: int) -> int:
+        return max(self.width, node_features)
+
 
 class TGNConfig(StreamConfig):
     layers: int = Field(1, ge=1, le=3)
@@ -75,6 +92,10 @@ class TGNConfig(StreamConfig):
         if (self.width + self.time_width) % self.heads:
             raise ValueError("width + time_width must be a multiple of heads")
         return self
+
+    def width_for(self, node_features: int) -> int:
+        width = super().width_for(node_features)
+        return width + -(width + self.time_width) % self.heads
 
 
 class GraphMixerConfig(StreamConfig):

@@ -49,7 +49,7 @@ def result_rows(
         relation_slices(predictions, dataset.relations) if config.by_relation else (),
     )
     measures: list[tuple[Ties, Averaging, Metric]] = [
-        *product(config.ties, config.averaging, RANK_METRICS),
+        *product(config.ties_for(dataset.official), config.averaging, RANK_METRICS),
         # These pool all pairs, and have one way of treating ties.
         *(("expected", "event", metric) for metric in POOLED_METRICS if predictions.sampled),
     ]

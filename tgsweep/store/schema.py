@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from tgsweep.data.samplers import Negatives
 from tgsweep.evaluation.protocol import EvaluationConfig, Protocol, Validation
 from tgsweep.settings import Scalar
 from tgsweep.training.summary import Training
@@ -22,6 +23,7 @@ class DatasetEntry(BaseModel):
     events: int
     ticks_per_unit: int
     relations: tuple[str, ...]
+    official: Negatives | None
 
     @property
     def title(self) -> str:

@@ -37,6 +37,7 @@ def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
                 events=len(dataset.events),
                 ticks_per_unit=dataset.stream.ticks_per_unit,
                 relations=dataset.stream.relation_labels,
+                official=dataset.official,
             )
             yield entry, dataset
 
@@ -66,9 +67,15 @@ def save_plan(
 
 def _check_negatives(config: SweepConfig, dataset: Dataset) -> None:
     queries = max(dataset.span("val").size, dataset.span("test").size)
-    for negatives in (config.validation.negatives, *config.evaluation.negatives):
+    for negatives in (
+        config.validation.negatives,
+        *config.evaluation.negatives_for(dataset.official),
+    ):
         if negatives.sampler == "given" and dataset.given_negatives is None:
-            raise InputError("`negatives: given` needs a TGB folder, or a `negatives` file")
+            raise InputError(
+                "`negatives: given` needs a `negatives` file, or a TGB folder that lists them, "
+                "with its own split and times"
+            )
         if negatives.horizon is not None:
             ticks_in(negatives.horizon, dataset.stream.ticks_per_unit)
         if queries * negatives.count > _MAX_NEGATIVES:
@@ -80,7 +87,7 @@ def _check_negatives(config: SweepConfig, dataset: Dataset) -> None:
 
 def _cell(config: SweepConfig, model: ModelEntry, entry: DatasetEntry, dataset: Dataset) -> Cell:
     evaluation = config.evaluation
-    protocols = [*evaluation.protocols("val"), *evaluation.protocols("test")]
+    protocols = evaluation.protocols(entry.official)
     pairs = dataset.span("test").size * dataset.stream.graph.destinations
     kept = protocols
     if not MODELS[model.name].counts and pairs > (evaluation.max_dense_pairs or pairs):

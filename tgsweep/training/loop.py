@@ -45,7 +45,9 @@ class Trainer:
         seed: int,
         make_pass: MakePass = eager_pass,
     ) -> None:
+        shard = shard.collapsed() if config.timeless else shard
         index, span = shard.index, shard.spans["train"]
+        self._lookahead = int(config.timeless)  # ticks: the collapsed graph sees itself
         self._model, self._index, self._seed = model, index, seed
         self._ratio = config.negative_ratio
         sampler = (config.negatives == "historical", config.replace == "both")
@@ -86,7 +88,7 @@ class Trainer:
         assert batch
         time = self._index.time[batch.ids]
         candidates = self._negatives.draw(batch.ids, self._ratio, self._seed, self._epoch)
-        past = History(self._index, time, batch.fixed_shapes)
+        past = History(self._index, time + self._lookahead, batch.fixed_shapes)
         logits = score_candidates(self._model, past, time, candidates)  # [B, 1 + ratio]
         true = torch.arange(logits.shape[1], device=time.device) == candidates.answer[:, None]
         weight = ((true | candidates.rival) & batch.valid[:, None]).to(logits.dtype)

@@ -26,7 +26,7 @@ class EmbeddingModel(Model):
 
     def __init__(self, config: StreamConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        self.width = width = max(config.width, graph.node_features)
+        self.width = width = config.width_for(graph.node_features)
         self.edge_width = max(config.edge_width, graph.edge_features)
         self.time = TimeEncoder(config.time_width, config.learn_time)
         # The two halves of the first layer of an MLP on [source; destination].

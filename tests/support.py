@@ -1,0 +1,102 @@
+"""Small datasets, and trials run in this process."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from tgsweep.data.dataset import Dataset, Stream
+from tgsweep.data.samplers import Negatives
+from tgsweep.data.shards import Shard, Task
+from tgsweep.evaluation.protocol import Protocol, Validation
+from tgsweep.evaluation.steps import finish
+from tgsweep.graph.events import Events
+from tgsweep.models.catalog import MODELS
+from tgsweep.trial.run import run_job
+from tgsweep.trial.spec import Job, TrialSpec
+
+ALL = Negatives(sampler="all")
+SMALL = {
+    "epochs": 2,
+    "batch_size": 20,
+    "lr": 0.01,
+    "width": 8,
+    "edge_width": 6,
+    "time_width": 4,
+    "neighbors": 4,
+}
+# Every registered model, and the settings that take another path through one.
+VARIANTS = {
+    **{name: (name, {}) for name in MODELS},
+    "edgebank-window": ("edgebank", {"window": 0.2}),
+    "tgn-deep": ("tgn", {"layers": 2}),
+}
+
+
+def random_rows(seed, events=400, nodes=12, times=40, relations=1, features=0):
+    """Noise with ties, repeated rows and self-loops."""
+    random = np.random.default_rng(seed)
+    return {
+        "src": random.integers(nodes, size=events),
+        "dst": random.integers(nodes, size=events),
+        "time": random.integers(times, size=events),
+        "rel": random.integers(relations, size=events),
+        "features": random.normal(size=(events, features)),
+    }
+
+
+def dataset_of(rows, nodes=12, split=(28, 34), relations=1, node_features=0, **stream):
+    stream = Stream(
+        Events.from_rows(**rows),
+        np.arange(nodes).astype(str).astype(object),
+        tuple(map(str, range(relations))),
+        node_features=np.random.default_rng(0).normal(size=(nodes, node_features)).astype("f4"),
+        **stream,
+    )
+    return Dataset(stream, *split)
+
+
+def small_spec(variant, seed=0, validation=None, **params):
+    name, extra = VARIANTS[variant]
+    small = {key: value for key, value in SMALL.items() if key in MODELS[name].config.model_fields}
+    return TrialSpec(
+        data="",
+        model=name,
+        params=small | extra | params,
+        seed=seed,
+        validation=validation or Validation(),
+    )
+
+
+def work_of(job, dataset):
+    shard = Shard.build(dataset)
+    tasks = {key: Task.build(shard, *key, dataset.given_negatives) for key in job.tasks}
+    return run_job(job, shard, tasks)
+
+
+def trained(spec, dataset):
+    return finish(work_of(Job(spec), dataset))
+
+
+def predict(spec, dataset, split="test", **protocol):
+    job = Job(spec, (Protocol(split=split, **protocol),), trained(spec, dataset).checkpoint)
+    return finish(work_of(job, dataset)).evaluations[0][1]
+
+
+def listed(events):
+    columns = (events.src, events.rel, events.dst, events.time)
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def write_events(path, seed=0, events=600, header="src,dst,time"):
+    rows = random_rows(seed, events, nodes=25, times=200)
+    lines = (
+        f"n{u},n{v},{t}" for u, v, t in zip(rows["src"], rows["dst"], rows["time"], strict=True)
+    )
+    Path(path).write_text("\n".join([header, *lines]) + "\n")
+    return Path(path)
+
+
+def read_csv(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,164 @@
+"""The CUDA path, as far as a CPU can check it, and on a GPU where there is one."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.support import ALL, VARIANTS, dataset_of, random_rows, small_spec, trained, work_of
+from tgsweep.data.samplers import Negatives
+from tgsweep.data.shards import Shard, Task
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.replay import Replay
+from tgsweep.evaluation.steps import eager_pass, finish
+from tgsweep.graph.tensors import to_arrays, to_device
+from tgsweep.training.capture import captured_pass
+from tgsweep.training.loop import train
+from tgsweep.trial.device import SharedDevice
+from tgsweep.trial.run import build_model, run_job
+from tgsweep.trial.spec import Job
+
+# These read a device value on the host, have a data-dependent shape, or copy from the host.
+SYNCHRONISING = (
+    "_local_scalar_dense is_nonzero equal nonzero unique masked_select repeat_interleave bincount"
+    " lift_fresh"
+)
+
+
+class Recording(TorchDispatchMode):
+    """Behaves as a CUDA graph does: a replay runs no Python, only the recorded operators, with
+    the recorded scalars and on the recorded memory."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.operators, self.replays = function, [], 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.overloadpacket.__name__
+        assert not any(part in name for part in SYNCHRONISING.split()), f"{name} waits for the GPU"
+        if name in ("index", "index_put_"):
+            assert all(index is None or index.dtype != torch.bool for index in args[1]), "masking"
+        result = operator(*args, **(kwargs or {}))
+        if operator.namespace == "aten":
+            self.operators.append((operator, args, kwargs or {}, result))
+        return result
+
+    def __call__(self):
+        if not self.operators:
+            with self:
+                return self.function()
+        self.replays += 1
+        with torch.no_grad():
+            for operator, args, kwargs, result in self.operators:
+                fresh = tree_leaves(operator(*args, **kwargs))
+                for old, new in zip(tree_leaves(result), fresh, strict=True):
+                    if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
+                        old.data.copy_(new)
+        return None
+
+
+def uneven_dataset(features=2):
+    rows = random_rows(0, events=900, nodes=30, times=150, features=features)
+    rows["time"][:120] = 40  # one timestamp of several batches
+    return dataset_of(rows, 30, (90, 120), node_features=features)
+
+
+def train_with(make_pass, spec, data):
+    shard = Shard.build(data)
+    task = Task.build(shard, "val", spec.validation.negatives)
+    model = build_model(spec, shard)
+    return finish(train(model, shard, task, spec.validation, spec.seed, make_pass))[0]
+
+
+@pytest.mark.parametrize(
+    ("variant", "params"),
+    [
+        *((variant, {}) for variant in VARIANTS),
+        ("tgn", {"negatives": "historical", "replace": "both", "negative_ratio": 3}),
+    ],
+)
+@pytest.mark.parametrize("features", [0, 2])
+def test_replayed_steps_never_wait_and_equal_eager_ones(variant, params, features):
+    spec, data, graphs = small_spec(variant, **params), uneven_dataset(features), []
+    if "epochs" in spec.params:
+        spec = small_spec(variant, epochs=5, lr=1e-3, **params)
+
+    def capture(function):
+        graphs.append(Recording(function))
+        return graphs[-1]
+
+    replayed = train_with(partial(captured_pass, capture=capture), spec, data)
+    eager = train_with(eager_pass, spec, data)
+
+    assert [epoch.loss for epoch in replayed.curve] == pytest.approx(
+        [epoch.loss for epoch in eager.curve], abs=1e-4
+    )
+    assert replayed.validation == pytest.approx(eager.validation, abs=2e-3)
+    assert sum(graph.replays for graph in graphs) >= 0.8 * eager.steps
+    assert len(graphs) <= 6
+
+
+def test_the_recording_notices_a_host_read():
+    with pytest.raises(AssertionError, match="waits for the GPU"):
+        Recording(lambda: torch.ones(2).sum().item())()
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_tensor_is_made_on_the_data_s_device(variant):
+    spec, shard = small_spec(variant), Shard.build(uneven_dataset())
+    sampled, ranked = Task.build(shard, "val", Negatives()), Task.build(shard, "test", ALL)
+    model = build_model(spec, shard)
+    if variant == "static":
+        shard.collapsed()  # built on the host
+
+    with torch.device("meta"):  # a tensor made without a device now holds nothing
+        uncaptured = partial(captured_pass, capture=lambda function: function)
+        finish(train(model, shard, sampled, spec.validation, 0, uncaptured))
+        results = finish(
+            Replay(model, shard, ranked, filters=["raw", "static", "time-aware"]).run()
+        )
+
+    assert len(results["raw"]) == len(ranked.facts)
+
+
+def test_trials_that_share_a_device_give_what_they_give_alone():
+    data, device = uneven_dataset(), SharedDevice(torch.device("cpu"))
+    specs = [
+        small_spec(name, seed, dropout=0.3) for name in ("tgn", "graphmixer") for seed in (0, 1)
+    ]
+    alone = [trained(spec, data).checkpoint for spec in specs]
+    works = [work_of(Job(spec), data) for spec in [small_spec("tgn", lr=1e30), *specs]]
+
+    diverged, *futures = map(device.submit, works)
+
+    assert [future.result().checkpoint for future in futures] == alone
+    assert isinstance(diverged.exception(), FloatingPointError)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_captured_trials_on_a_gpu_equal_the_cpu_s():
+    data, gpu = uneven_dataset(), torch.device("cuda", 0)
+    host = Shard.build(data)
+    shard, device = to_device(to_arrays(host), gpu), SharedDevice(gpu)
+
+    def on_gpu(job):
+        tasks = {key: to_device(to_arrays(Task.build(host, *key)), gpu) for key in job.tasks}
+        return device.submit(run_job(job, shard, tasks))
+
+    specs = [small_spec(variant) for variant in VARIANTS]
+    noisy = [on_gpu(Job(small_spec("graphmixer", dropout=0.3))) for _ in range(2)]
+    for spec, future in zip(specs, [on_gpu(Job(spec)) for spec in specs], strict=True):
+        actual, expected = future.result(), trained(spec, data)
+        losses = [[epoch.loss for epoch in side.training.curve] for side in (actual, expected)]
+        assert losses[0] == pytest.approx(losses[1], abs=5e-3)
+        test = Job(spec, (Protocol(split="test", negatives=ALL),), actual.checkpoint)
+        scores = [
+            side.evaluations[0][1].score
+            for side in (on_gpu(test).result(), finish(work_of(test, data)))
+        ]
+        assert np.allclose(*scores, atol=1e-4)
+    first, second = (future.result().training.curve[-1].loss for future in noisy)
+    assert first == pytest.approx(second, abs=1e-3)

@@ -1,0 +1,101 @@
+"""Batched lookups against brute force."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import dataset_of, listed, random_rows
+from tgsweep.data.shards import Shard
+from tgsweep.graph.history import History
+
+NODES, RELATIONS = 9, 2
+
+
+@pytest.fixture(params=range(4))
+def world(request):
+    rows = random_rows(request.param, 150, NODES - 1, relations=RELATIONS, features=2)
+    data = dataset_of(rows, NODES, relations=RELATIONS, node_features=3)  # the last node is idle
+    time, node = torch.cartesian_prod(torch.arange(-1, 43), torch.arange(NODES)).T.contiguous()
+    return data, History(Shard.build(data).index, time), node, time
+
+
+def contacts(data, node, before):
+    return [
+        (other, time, event)
+        for event, (src, _, dst, time) in enumerate(listed(data.events))
+        for own, other in ((src, dst), (dst, src))
+        if own == node and time < before
+    ]
+
+
+def test_neighbors_are_the_latest_strictly_earlier_contacts(world):
+    data, past, nodes, times = world
+
+    found = past.neighbors(nodes, 5)
+
+    for row, (node, time) in enumerate(zip(nodes.tolist(), times.tolist(), strict=True)):
+        latest = contacts(data, node, time)[-5:]
+        padding = 5 - len(latest)
+        assert found.valid[row].tolist() == [False] * padding + [True] * len(latest)
+        assert found.node[row].tolist() == [NODES] * padding + [other for other, _, _ in latest]
+        assert found.time[row, padding:].tolist() == [then for _, then, _ in latest]
+        features = data.events.features[[event for _, _, event in latest]]
+        assert np.array_equal(found.features[row], np.pad(features, ((padding, 0), (0, 0))))
+
+
+def test_mean_neighbor_features(world):
+    data, past, nodes, times = world
+
+    means = past.mean_neighbor_features(nodes, 7)
+
+    for mean, node, time in zip(means, nodes.tolist(), times.tolist(), strict=True):
+        latest = [other for other, _, _ in contacts(data, node, time)[-7:]]
+        expected = data.stream.node_features[latest].sum(0) / max(1, len(latest))
+        assert np.allclose(mean, expected, atol=1e-6)
+
+
+def test_partners_are_distinct_and_from_the_past(world):
+    data, past, nodes, times = world
+
+    partners, degrees = past.partners(nodes, 4)
+
+    for row, (node, time) in enumerate(zip(nodes.tolist(), times.tolist(), strict=True)):
+        met = {other for other, _, _ in contacts(data, node, time)}
+        chosen = [other for other in partners[row].tolist() if other != NODES]
+        assert degrees[row] == len(met)
+        assert len(set(chosen) & met) == len(chosen) == min(4, len(met))
+
+
+@pytest.mark.parametrize("within", [None, 1, 6])
+def test_has_met_and_its_count(world, within):
+    data, past, nodes, times = world
+    rel, everyone = nodes % RELATIONS, torch.arange(NODES).expand(len(nodes), -1)
+
+    met = past.has_met(nodes[:, None], rel[:, None], everyone, within)
+
+    events = listed(data.events)
+    for row, (node, now) in enumerate(zip(nodes.tolist(), times.tolist(), strict=True)):
+        expected = {
+            dst
+            for src, relation, dst, time in events
+            if (src, relation) == (node, node % RELATIONS) and now - (within or 99) <= time < now
+        }
+        assert set(met[row].nonzero()[:, 0].tolist()) == expected
+    assert torch.equal(past.partner_count(nodes, rel, within), met.sum(1))
+
+
+def test_a_selection_cannot_reach_past_its_own_cut_off(world):
+    _, past, nodes, times = world
+
+    later = past.select(slice(None), before=times + 100)
+
+    assert torch.equal(later.neighbors(nodes, 5).time, past.neighbors(nodes, 5).time)
+
+
+def test_simultaneous_events_are_not_ordered_by_id():
+    rows = {"src": np.zeros(200), "dst": np.arange(200), "time": np.r_[np.zeros(198), 1, 2]}
+    index = Shard.build(dataset_of(rows, 200, (1, 2))).index
+
+    latest = History(index, torch.tensor([1])).neighbors(torch.tensor([0]), 40).node
+
+    assert 70 < latest.float().mean() < 130

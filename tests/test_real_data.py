@@ -1,0 +1,92 @@
+"""Values from a separate brute-force program, on public datasets.
+
+TGSWEEP_DATA names a folder with the files of SOURCES; without it these tests are skipped.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import ALL, predict, small_spec
+from tgsweep.data.loading import load
+from tgsweep.data.samplers import Negatives
+from tgsweep.data.sources import FileSource
+from tgsweep.evaluation.metrics import measure
+from tgsweep.evaluation.slices import standard_slices
+
+FOLDER = os.environ.get("TGSWEEP_DATA") and Path(os.environ["TGSWEEP_DATA"]).absolute()
+pytestmark = pytest.mark.skipif(not FOLDER, reason="TGSWEEP_DATA is not set")
+SOURCES = {
+    "uci": ("uci/CollegeMsg.txt.gz", {}),
+    "enron": ("enron/ml_enron.csv.gz", {}),
+    "canparl": ("canparl/canVote_edgelist.txt.gz", {"columns": {"time": 0, "src": 1, "dst": 2}}),
+    "wikipedia": ("wikipedia/ml_wikipedia.txt.gz", {"bipartite": True}),
+}
+
+
+def dataset(name, **more):
+    path, options = SOURCES[name]
+    return load(FileSource(path=FOLDER / path, **options, **more))
+
+
+@pytest.mark.parametrize(
+    ("name", "history", "queries", "values"),
+    [
+        ("uci", "online", 8976, [0.127810, 0.079978, 0.050199, 0.746407]),
+        ("uci", "frozen", 8976, [0.046740, 0.027573, 0.016320, 0.437692]),
+        ("enron", "online", 18785, [0.175306, 0.101429, 0.055852, 0.897560]),
+        ("enron", "frozen", 18785, [0.161760, 0.096718, 0.053707, 0.756783]),
+        ("canparl", "online", 10113, [0.054468, 0.026988, 0.014095, 0.487383]),
+        ("wikipedia", "online", 23621, [0.585656, 0.524989, 0.452577, 0.945246]),
+    ],
+)
+def test_edgebank_against_all_nodes(name, history, queries, values):
+    predictions = predict(small_spec("edgebank"), dataset(name), negatives=ALL, history=history)
+
+    rules = ("expected", "mean", "pessimistic", "optimistic")
+    assert len(predictions) == queries
+    assert [measure(predictions, "mrr", ties) for ties in rules] == pytest.approx(values, abs=1e-6)
+
+
+def test_edgebank_s_slices_on_uci():
+    _, *slices = standard_slices(predict(small_spec("edgebank"), dataset("uci"), negatives=ALL))
+
+    assert [len(part) for _, part in slices] == [966, 8010, 4876]
+    assert [measure(part, "mrr") for _, part in slices] == pytest.approx(
+        [0.142175, 0.126078, 0.136694], abs=1e-6
+    )
+
+
+def test_hard_negatives_put_edgebank_below_chance_on_uci():
+    values = [
+        measure(
+            predict(small_spec("edgebank"), dataset("uci"), negatives=Negatives(sampler=name)),
+            "auroc",
+        )
+        for name in ("random", "historical", "inductive")
+    ]
+
+    assert values[0] > 0.75 > 0.5 > max(values[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "row"),
+    [
+        ("enron", 30 * 86_400, (184, 125_235, 10_472, 3_125, 45)),
+        ("uci", 7 * 86_400, (1_899, 59_835, 26_628, 20_296, 29)),
+    ],
+)
+def test_table_1_of_hayes_et_al(name, width, row):
+    continuous = dataset(name)
+    discrete = dataset(name, discretise=width, deduplicate=True, split="steps").events
+
+    pairs, steps = set(zip(discrete.src, discrete.dst, strict=True)), np.unique(discrete.time)
+    assert (
+        continuous.stream.graph.nodes,
+        len(continuous.events),
+        len(discrete),
+        len(pairs),
+        len(steps),
+    ) == row
