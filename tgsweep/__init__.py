@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tgsweep.errors import InputError
+from tgsweep.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
     from tgsweep.sweep.api import Sweep, launch, resume, status
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Sweep", "launch", "resume", "status"]
+__all__ = ["ClusterError", "InputError", "Sweep", "launch", "resume", "status"]
 
 
 def __getattr__(name: str) -> Any:

@@ -100,10 +100,10 @@ def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> None:
     try:
         with _reporting_bad_input(), display:
             sweep = start(display)
-    except (KeyboardInterrupt, SystemExit, OSError) as stop:
+    except (KeyboardInterrupt, SystemExit, OSError, tgsweep.ClusterError) as stop:
         if display.folder is None:
             raise
-        cause = f" by {stop}" if isinstance(stop, OSError) else ""
+        cause = f": {stop}" if isinstance(stop, Exception) else ""
         command = display.folder.resume_command
         typer.echo(f"Stopped{cause}. Finished trials are kept; continue with: {command}", err=True)
         raise typer.Exit(

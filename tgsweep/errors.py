@@ -1,4 +1,4 @@
-"""The error for anything that a user can put right."""
+"""Errors that the command explains instead of showing a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A bad config, file or folder. The command prints the message and exits with status 2."""
+
+
+class ClusterError(RuntimeError):
+    """Ray cannot go on. What has finished is kept, and the sweep can be resumed."""
 
 
 def nearest(name: object, valid: Iterable[str]) -> str | None:

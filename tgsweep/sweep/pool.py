@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tgsweep.errors import InputError
+from tgsweep.errors import ClusterError, InputError
 from tgsweep.sweep.config import Resources
 from tgsweep.trial.spec import Job, Outcome
 
@@ -21,7 +21,7 @@ _CPUS_PER_SHARD_SERVER = 8
 Reference = Any  # a ray.ObjectRef
 
 
-class _ByName:
+class TgsweepActor:
     """Stands for a class in `actors`, which only the actor's own process then imports."""
 
     def __init__(self, name: str, *arguments: Any) -> None:
@@ -31,7 +31,7 @@ class _ByName:
         return getattr(self._target, method)(*arguments)
 
 
-_Actor: Any = ray.remote(_ByName)
+_Actor: Any = ray.remote(TgsweepActor)
 
 
 @dataclass(eq=False)
@@ -143,7 +143,7 @@ class Workers:
                 ended += [(job, error) for job in worker.jobs.values()]
                 self._failed_starts += worker.starting is not None
                 if self._failed_starts >= ATTEMPTS * max(1, len(self._workers)):
-                    raise RuntimeError(f"workers die as they start: {error}") from error
+                    raise ClusterError(f"workers die as they start: {error}") from error
                 continue
             if worker.starting:
                 self._started(worker, answer)
@@ -159,7 +159,7 @@ class Workers:
         worker.starting, self._failed_starts = None, 0
         if self._use_gpus and device != "cuda":
             if any(other.jobs for other in self._workers):
-                raise RuntimeError("PyTorch can use only some of this cluster's GPUs")
+                raise ClusterError("PyTorch can use only some of this cluster's GPUs")
             self._notify("Ray sees a GPU that this build of PyTorch cannot use; using CPUs.")
             self.close()
             self._use_gpus = False

@@ -1,0 +1,139 @@
+"""Shards and workers on a real Ray with logical GPUs, and the Python API inside that session."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+import torch
+
+import tgsweep
+from tests.support import dataset_of, random_rows, small_spec, write_events
+from tgsweep.graph.tensors import to_device
+from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.cluster import Cluster
+from tgsweep.sweep.config import Resources
+from tgsweep.sweep.pool import Shards, Workers
+from tgsweep.sweep.progress import Listener
+from tgsweep.trial.spec import Job
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="pretends to have GPUs")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def session():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 2}')
+        patch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+        with Cluster.find("local").connected():
+            yield
+
+
+def test_a_shard_is_built_once_and_mapped_without_a_copy():
+    data, folder = dataset_of(random_rows(0, events=50_000)), SweepFolder(Path("sweep"))
+    folder.save_dataset(data)
+    shards = Shards(folder.path)
+    jobs = [
+        Job(small_spec("tgn", seed).model_copy(update={"data": data.checksum})) for seed in (0, 1)
+    ]
+
+    inputs = [shards.inputs(job) for job in jobs]
+    shard, task = ray.get(inputs[0])
+    shards.close()
+
+    assert inputs[0] == inputs[1]
+    assert task.split == "val", "a training job holds no test query"
+    again = to_device(ray.get(inputs[0][0]), torch.device("cpu"))
+    assert again.index.contact_keys.data_ptr() == shard.index.contact_keys.ctypes.data
+    assert np.array_equal(shard.index.time, data.events.time)
+
+
+def test_each_gpu_gets_one_worker_that_sees_only_it():
+    workers = Workers(Resources(trials_per_gpu=3), print)
+
+    workers.grow(jobs=100)
+
+    def visible(_):
+        return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    seen = ray.get([worker.actor.__ray_call__.remote(visible) for worker in workers._workers])
+    assert (sorted(seen), workers.lanes) == (["4", "6"], 6)
+    workers.close()
+
+
+class Notices(Listener):
+    def __init__(self):
+        self.heard = []
+
+    def notice(self, message):
+        self.heard.append(message)
+
+
+def test_the_api_runs_the_whole_protocol_on_cpus_when_torch_lacks_cuda():
+    events = str(write_events("events.csv"))
+    lines = Path(events).read_text().splitlines()
+    Path(events).write_text(
+        "".join(f"{line},{'kind' if not i else i % 2}\n" for i, line in enumerate(lines))
+    )
+    typed = {"path": events, "columns": {"rel": "kind"}}
+    config = {
+        "datasets": [
+            {**typed, "name": "fine", "split": {"by": "steps", "step": 10}},
+            {**typed, "name": "same", "split": {"by": "steps", "step": 10}},
+            {**typed, "name": "coarse", "split": "steps", "discretise": 10},
+        ],
+        "variants": [["fine", "coarse"]],
+        "models": ["edgebank", {"name": "static", "params": {"epochs": 1, "negative_ratio": 3}}],
+        "seeds": 2,
+        "evaluation": {
+            "negatives": ["all", {"count": 5}, {"horizon": 2}, "historical", "inductive"],
+            "filter": ["raw", "static", "time-aware"],
+            "ties": ["expected", "pessimistic"],
+            "averaging": ["event", "source"],
+            "by_time": 2,
+            "by_relation": True,
+            "prevalence": 0.01,
+        },
+    }
+    notices = Notices()
+
+    sweep = tgsweep.launch(config, listener=notices)
+
+    tables = sweep.tables
+    assert ray.is_initialized()
+    assert any("using CPUs" in notice for notice in notices.heard)
+    assert (sweep.failed, len(tables.trials), len(os.listdir(sweep.path / "trials"))) == (0, 9, 6)
+    results = tables.results.query("split == 'test'")
+    assert set(results["negatives"]) == {
+        "all",
+        "random-5",
+        "random-within2",
+        "historical",
+        "inductive",
+    }
+    fine, same = (results.query("dataset == @name")["value"].tolist() for name in ("fine", "same"))
+    assert fine == same
+    mrr = results.query(
+        "dataset == 'fine' and model == 'edgebank' and negatives == 'all' and metric == 'mrr'"
+        " and ties == 'expected' and averaging == 'event'"
+    ).set_index(["filter", "slice"])
+    assert (
+        mrr["value"]["raw", "all"]
+        <= mrr["value"]["time-aware", "all"]
+        < mrr["value"]["static", "all"]
+    )
+    for prefix in ("time:", "relation:"):
+        parts = mrr.loc["raw"].filter(like=prefix, axis=0)
+        assert len(parts) == 2
+        assert parts["thin"].all()
+        assert np.average(parts["value"], weights=parts["count"]) == pytest.approx(
+            mrr["value"]["raw", "all"]
+        )
+    deployed = tables.calibration.query("prior == 'deployed'")
+    assert set(deployed.dropna(subset="refused")["negatives"]) == {"historical", "inductive"}
+    assert set(deployed.dropna(subset="brier")["negatives"]) == {"random-5", "random-within2"}
+    assert set(zip(tables.variants["model"], tables.variants["unit"], strict=True)) == {
+        ("edgebank", "none"),
+        ("static", "run"),
+    }
