@@ -135,6 +135,15 @@ def test_a_bundled_config_survives_being_stored(name):
     assert SweepConfig.model_validate(config.model_dump(mode="json")) == config
 
 
+def test_a_graph_that_looks_bipartite_is_pointed_out():
+    Path("e.txt").write_text("".join(f"u{t % 5} page{t % 3} {t}\n" for t in range(20)))
+
+    result = CliRunner().invoke(app, ["launch", "grid", "--data", "e.txt", "--dry-run"])
+
+    assert "e: 8 nodes, 20 timestamps, events: 14 train, 3 val, 3 test" in result.stdout
+    assert "set `bipartite: true`" in result.stdout
+
+
 def test_a_dry_run_counts_trials_and_writes_nothing():
     result = CliRunner().invoke(app, ["launch", "grid", "--dry-run"])
 

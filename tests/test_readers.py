@@ -53,6 +53,12 @@ SAME = {
     "spaces": text("", " {u}  {v} {t} "),
     "snap": text("# Messages, directed\n# FromNodeId\tToNodeId\tTime", "{u}\t{v}\t{t}"),
     "comments": text("# Messages, directed\n# Nodes: 7", "{u} {v} {t}"),
+    "konect": text("% asym positive\n% 80 7 7", "{u} {v} 1 {t}"),
+    "a first id like a comment": text("", rows=ROWS[4:] + ROWS[:4]),
+    "decomposed accents": text().replace("ë", "e\u0308"),
+    "a note of two lines": text("src,dst,time,note", "{u},{v},{t},n{i}").replace(
+        ",n1\n", ',"a\nb"\n'
+    ),
     "bom and crlf": "\ufeff" + text().replace("\n", "\r\n"),
     "title": text("Export of messages\n\nSender,Recipient,Timestamp"),
     "padded title": text("Export,,\n,,\nSOURCE , Target ,DATE"),
@@ -121,7 +127,13 @@ BAD = {
     "'02/01/2024' could have the day or the month first": AMBIGUOUS,
     "cannot tell which columns .* `columns: ": text("", "{u},{v},1,{t}"),
     "cannot tell which columns .* 'a,b,c'": text("a,b,c"),
-    "both a date and a time column": text("src,dst,date,time", "{u},{v},2024-01-01,{t}"),
+    "both 'date' and 'time' could be the time": text("src,dst,date,time", "{u},{v},2024-01-01,{t}"),
+    "both 'i' and 'v' could be the dst": text("i,u,v,t", "{i},{u},{v},{t}"),
+    "`bipartite: true` for users and items": text("user,item,time"),
+    "cannot tell which columns .* line 2": text("% asym weighted", "{u} {v} {i}"),
+    "line 3: a quote is opened": text("src,dst,time,note", "{u},{v},{t},n{i}").replace(
+        ",n1\n", ',"5 in\n'
+    ),
     "not UTF-8": text().encode("cp1252"),
     "no rows$": "",
     "no rows below the header": "src,dst,time\n",
@@ -145,7 +157,7 @@ def test_a_misspelt_column_gets_the_nearest_name():
 
 
 def test_a_bipartite_graph_keeps_its_two_sides_apart():
-    data = read(text(), bipartite=True)
+    data = read(text("user_id,item_id,time"), bipartite=True)
 
     assert (data.stream.graph.nodes, data.stream.graph.destinations) == (14, 7)
     assert data.events.src.max() < 7 <= data.events.dst.min()

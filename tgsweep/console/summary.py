@@ -6,10 +6,9 @@ from rich import box
 from rich.table import Table
 
 from tgsweep.console import console, say
-from tgsweep.data.dataset import SPLITS
 from tgsweep.store.contents import Contents, Trial
 from tgsweep.sweep.config import SweepConfig
-from tgsweep.sweep.plan import Loaded
+from tgsweep.sweep.plan import Loaded, describe
 
 _CAUSES_SHOWN = 5
 
@@ -23,15 +22,13 @@ def plain_table(*headers: str, names: int = 1) -> Table:
 
 
 def print_plan(config: SweepConfig, datasets: list[Loaded]) -> None:
-    sizes = plain_table("dataset", "nodes", "events", *SPLITS)
-    for entry, dataset in datasets:
-        counts = (entry.nodes, entry.events, *(dataset.span(split).size for split in SPLITS))
-        sizes.add_row(entry.title, *(f"{count:,}" for count in counts))
+    for loaded in datasets:
+        say(describe(*loaded))
     trials = plain_table("model", "configurations", "seeds", "trials per dataset")
     for model in config.models:
         counts = (config.search.configurations(model), len(config.seeds_of(model)))
         trials.add_row(model.label, *(f"{count:,}" for count in (*counts, config.trials_of(model))))
-    console.print(sizes, "", trials, "")
+    console.print("", trials, "")
     say(f"{len(datasets) * sum(map(config.trials_of, config.models)):,} trials in all")
 
 

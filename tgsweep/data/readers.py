@@ -16,7 +16,7 @@ from tgsweep.graph.events import Events
 
 def read_stream(source: FileSource) -> Stream:
     wanted = source.columns.model_dump(exclude={"rel"} if source.columns.rel is None else None)
-    columns = read_columns(source.path, wanted)
+    columns = read_columns(source.path, wanted, source.bipartite)
     time, ticks_per_unit = parse_times(columns["time"], source.time_format)
     if source.bipartite:
         sources, (src,) = _number(columns["src"].values)
@@ -33,7 +33,7 @@ def read_stream(source: FileSource) -> Stream:
 def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
     """Rows of `src, time, negative`, which serve every event of that source at that time."""
     stream, first = dataset.stream, dataset.stream.first_destination
-    columns = read_columns(path, dict.fromkeys(("src", "time", "negative")))
+    columns = read_columns(path, dict.fromkeys(("src", "time", "negative")), source.bipartite)
     ticks, per_unit = parse_times(columns["time"], source.time_format)
     finest = max(per_unit, stream.ticks_per_unit)
     src = _look_up(columns["src"], stream.labels[: first or None])

@@ -11,7 +11,7 @@ from tgsweep.store.contents import Contents
 from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.cluster import Cluster
 from tgsweep.sweep.config_file import ConfigSource, load_config
-from tgsweep.sweep.plan import load_datasets, save_plan
+from tgsweep.sweep.plan import describe, load_datasets, save_plan
 from tgsweep.sweep.progress import Listener
 
 if TYPE_CHECKING:
@@ -48,9 +48,11 @@ def launch(
     datasets, cluster = list(load_datasets(settings)), Cluster.find(address)
     folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
     with folder.writing():
-        replaced = save_plan(name, settings, datasets, folder)
+        notices = [describe(*loaded) for loaded in datasets]
+        if replaced := save_plan(name, settings, datasets, folder):
+            notices.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
         del datasets  # the shard actors read them from the folder
-        return _run(folder, cluster, listener or Listener(), replaced)
+        return _run(folder, cluster, listener or Listener(), notices)
 
 
 def resume(
@@ -68,12 +70,12 @@ def status(path: str | Path) -> Contents:
 
 
 def _run(
-    folder: SweepFolder, cluster: Cluster, listener: Listener, replaced: Path | None = None
+    folder: SweepFolder, cluster: Cluster, listener: Listener, notices: Sequence[str] = ()
 ) -> Sweep:
     listener.notice(f"Ray: {cluster.description}")
     listener.opened(folder)
-    if replaced:
-        listener.notice(f"Its earlier config and tables are now in {replaced.parent}.")
+    for notice in notices:
+        listener.notice(notice)
     from tgsweep.reduce.tables import reduce
     from tgsweep.sweep.driver import Driver
     from tgsweep.sweep.tracking import Tracker

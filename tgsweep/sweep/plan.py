@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from tgsweep import __version__
-from tgsweep.data.dataset import Dataset
+from tgsweep.data.dataset import SPLITS, Dataset
 from tgsweep.data.loading import load
 from tgsweep.data.times import ticks_in
 from tgsweep.errors import InputError
@@ -40,6 +42,20 @@ def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
                 official=dataset.official,
             )
             yield entry, dataset
+
+
+def describe(entry: DatasetEntry, dataset: Dataset) -> str:
+    """Enough for a misread file to show before any training."""
+    events, splits = dataset.events, (f"{dataset.span(split).size:,} {split}" for split in SPLITS)
+    times = np.count_nonzero(np.diff(events.time)) + 1
+    text = (
+        f"{entry.title}: {entry.nodes:,} nodes, {times:,} timestamps, events: {', '.join(splits)}"
+    )
+    if not dataset.stream.first_destination and not np.isin(events.src, events.dst).any():
+        text += (
+            ". No source is ever a destination: set `bipartite: true`, or negatives are too easy"
+        )
+    return text
 
 
 def save_plan(
