@@ -1,67 +1,76 @@
-"""Times a training step of TGN and GraphMixer beside DyGLib's, at their default sizes.
+"""Times a training step of the stream models beside DyGLib's and TGM's, at the default sizes.
 
-The two take turns over the same batches, each in a process of its own, and the median turn counts.
+The sides take turns over the same batches, each in a process of its own. The median turn counts.
 """
 
 import argparse
 import multiprocessing
-from collections.abc import Callable, Iterator
+import os
+import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from time import perf_counter
 
 import numpy as np
 import torch
 
-from jobs import dyglib_peer
+from jobs.peers import dyglib, tgm
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.loading import load
 from tgsweep.data.shards import Shard
 from tgsweep.data.sources import Conversations, FileSource
 from tgsweep.evaluation.steps import WAIT, Work
 from tgsweep.graph.tensors import to_arrays, to_device
-from tgsweep.models.configs import GraphMixerConfig, TGNConfig
-from tgsweep.training.loop import Trainer
+from tgsweep.models.catalog import MODELS
+from tgsweep.models.configs import StreamConfig
+from tgsweep.training.trainer import Trainer
 from tgsweep.trial.device import SharedDevice
 from tgsweep.trial.run import build_model, pass_for
 from tgsweep.trial.spec import TrialSpec
 
-CONFIGS: dict[str, TGNConfig | GraphMixerConfig] = {
-    "tgn": TGNConfig(),
-    "graphmixer": GraphMixerConfig(),
-}
-FIRST_TIMED = 100  # earlier batches have short histories and little memory
-WARM_UP = 8  # steps for a model without memory, enough to capture its graph
+PEERS = {"dyglib": dyglib, "tgm": tgm}
+WITH_MEMORY = ("jodie", "dyrep", "tgn")
+FIRST_TIMED_EVENT = 20_000  # earlier ones have short histories and little memory
+EVENTS = 200  # figures are per this many events
+CAWN_CPU_BATCH = 10  # DyGLib needs over 24 GB for 200
 
-Advance = Callable[[int], object]  # runs that many steps of every trial
+Advance = Callable[[int], object]  # runs that many more steps of every trial
 _advance: Advance
 
 
 def read(options: argparse.Namespace) -> Dataset:
+    generated = {"generator": "conversations", "nodes": 2000, "events": 60_000}
     dataset = load(
         FileSource.model_validate(options.data)
         if options.data
-        else Conversations.model_validate(
-            {"generator": "conversations", "nodes": 2000, "events": 60_000}
-        )
+        else Conversations.model_validate(generated)
     )
     features = np.random.default_rng(0).normal(size=(len(dataset.events), options.edge_features))
     events = replace(dataset.events, features=features.astype(np.float32))
     return replace(dataset, stream=replace(dataset.stream, events=events))
 
 
+def config_of(name: str, options: argparse.Namespace) -> StreamConfig:
+    small = name == "cawn" and options.device.type == "cpu"
+    config = MODELS[name].config.model_validate({"batch_size": CAWN_CPU_BATCH if small else EVENTS})
+    assert isinstance(config, StreamConfig)
+    return config
+
+
 def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
-    device = SharedDevice(options.device, options.threads)
+    device, config = SharedDevice(options.device, options.threads), config_of(name, options)
     shard = to_device(to_arrays(Shard.build(read(options))), options.device)
 
     def epoch(seed: int) -> Work[float]:
-        model = build_model(TrialSpec(data="", model=name, params={}, seed=seed), shard)
+        spec = TrialSpec(data="", model=name, params=config.model_dump(), seed=seed)
         trainer = Trainer(
-            model,
-            CONFIGS[name],
+            build_model(spec, shard),
+            config,
             shard,
             seed,
             lambda step, steps, on: pass_for(on)(step, steps[first:], on),
@@ -72,77 +81,95 @@ def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
         yield from islice(work, steps)
         yield WAIT
 
+    def advance(steps: int) -> None:
+        for running in [device.submit(part(work, steps)) for work in trials]:
+            running.result()
+
     trials = [epoch(seed) for seed in range(options.trials)]
-    return lambda steps: [
-        done.result() for done in [device.submit(part(work, steps)) for work in trials]
-    ]
+    return advance
 
 
-def peer(options: argparse.Namespace, name: str, first: int) -> Advance:
-    torch.set_num_threads(options.threads)
-    steps: Iterator[None] = dyglib_peer.training_steps(
-        options.dyglib, CONFIGS[name], read(options), options.device, first
-    )
-    return lambda count: list(islice(steps, count))
-
-
-def start(
-    side: Callable[[argparse.Namespace, str, int], Advance], options: argparse.Namespace, name: str
-) -> None:
+def start(side: str, options: argparse.Namespace, name: str) -> float:
+    """Brings a side to the first timed batch, and returns the seconds of its last step."""
     global _advance
-    first = 0 if name == "tgn" else FIRST_TIMED - WARM_UP
-    _advance = side(options, name, first)
-    turn(FIRST_TIMED - first)
+    config = config_of(name, options)
+    timed = FIRST_TIMED_EVENT // config.batch_size
+    warm_up = 8 if options.device.type == "cuda" else 2  # enough to capture a graph
+    first = 0 if name in WITH_MEMORY else timed - warm_up
+    if side == "tgsweep":
+        _advance = ours(options, name, first)
+    else:
+        warnings.simplefilter("ignore")
+        torch.set_num_threads(options.threads)
+        checkout = getattr(options, side)
+        _advance = PEERS[side].trainer(checkout, name, config, read(options), options.device, first)
+    turn(timed - first - 1)
+    return turn(1)
 
 
 def turn(steps: int) -> float:
-    """Milliseconds a step."""
+    """Seconds a step."""
     started = perf_counter()
     _advance(steps)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return (perf_counter() - started) / steps * 1000
+    return (perf_counter() - started) / steps
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+    """Milliseconds per trial and 200 events, by side."""
+    sides = ["tgsweep"]
+    sides += [
+        side for side, peer in PEERS.items() if getattr(options, side) and name in peer.MODELS
+    ]
+    context = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        processes = {side: stack.enter_context(ProcessPoolExecutor(1, context)) for side in sides}
+        slowest = max(processes[side].submit(start, side, options, name).result() for side in sides)
+        steps = max(1, min(options.steps, round(options.seconds / slowest)))
+        turns = [
+            {side: processes[side].submit(turn, steps).result() for side in sides}
+            for _ in range(options.turns)
+        ]
+    scale = 1000 * EVENTS / config_of(name, options).batch_size
+    times = {side: scale * median(each[side] for each in turns) for side in sides}
+    return times | {"tgsweep": times["tgsweep"] / options.trials}
 
 
 def main() -> None:
-    cuda = torch.cuda.is_available()
+    default = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dyglib", type=Path, help="a DyGLib checkout; without it, tgsweep alone")
+    parser.add_argument("--dyglib", type=Path, help="a DyGLib checkout")
+    parser.add_argument("--tgm", type=Path, help="a TGM checkout; it needs torch-geometric")
     parser.add_argument("--data", type=Path, help="an event file; by default a generated stream")
-    parser.add_argument(
-        "--edge-features", type=int, default=0, help="random ones to add, up to 172"
-    )
-    parser.add_argument(
-        "--device", type=torch.device, default=torch.device("cuda" if cuda else "cpu")
-    )
+    parser.add_argument("--edge-features", type=int, default=0, help="random ones, up to 172")
+    parser.add_argument("--models", nargs="+", choices=dyglib.MODELS, default=list(dyglib.MODELS))
+    parser.add_argument("--device", type=torch.device, default=default)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--trials", type=int, help="sharing the device: 8 on a GPU, else 1")
-    parser.add_argument("--steps", type=int, default=8, help="in a turn")
     parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--models", nargs="+", choices=CONFIGS, default=list(CONFIGS))
+    parser.add_argument("--steps", type=int, default=16, help="in a turn, at most")
+    parser.add_argument("--seconds", type=float, default=5, help="that a turn should take")
     options = parser.parse_args()
+    os.environ["TQDM_DISABLE"] = "1"  # TGM's progress bars
     options.trials = options.trials or (8 if options.device.type == "cuda" else 1)
-    needed = FIRST_TIMED + options.steps * options.turns
-    if read(options).span("train").size < 200 * needed * 1.05:  # a batch ends with a timestamp
-        parser.error(f"the training split needs at least {needed} batches of 200 events")
+    needed = round((FIRST_TIMED_EVENT + EVENTS * options.steps * options.turns) * 1.05)
+    if read(options).span("train").size < needed:
+        parser.error(f"the training split needs at least {needed:,} events")
 
-    print(f"torch {torch.__version__} on {options.device}")
+    print(f"torch {torch.__version__} on {options.device}; ms per {EVENTS} events")
     print(f"threads: {options.threads}, trials at once: {options.trials}")
+    ratios = []
     for name in options.models:
-        sides = [ours, peer] if options.dyglib else [ours]
-        processes = [ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for _ in sides]
-        for side, process in zip(sides, processes, strict=True):
-            process.submit(start, side, options, name).result()
-        turns = [
-            [process.submit(turn, options.steps).result() for process in processes]
-            for _ in range(options.turns)
-        ]
-        own, *other = map(median, zip(*turns, strict=True))
-        own /= options.trials
-        beside = f", DyGLib {other[0]:.2f} ms, {other[0] / own:.1f}x" if other else ""
-        print(f"{name}: tgsweep {own:.2f} ms a step{beside}", flush=True)
-        for process in processes:
-            process.shutdown()
+        times = measure(name, options)
+        line = ", ".join(f"{side} {time:,.2f}" for side, time in times.items())
+        own = times.pop("tgsweep")
+        if times:
+            ratios.append(min(times.values()) / own)
+            line += f"; {ratios[-1]:.1f}x the fastest peer"
+        print(f"{name}: {line}", flush=True)
+    if ratios:
+        print(f"geometric mean: {geometric_mean(ratios):.1f}x")
 
 
 if __name__ == "__main__":

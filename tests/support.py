@@ -24,12 +24,22 @@ SMALL = {
     "edge_width": 6,
     "time_width": 4,
     "neighbors": 4,
+    "position_width": 4,
+    "channel_width": 3,
+    "length": 8,
+    "feature_neighbors": 6,
 }
 # Every registered model, and the settings that take another path through one.
 VARIANTS = {
     **{name: (name, {}) for name in MODELS},
     "edgebank-window": ("edgebank", {"window": 0.2}),
     "tgn-deep": ("tgn", {"layers": 2}),
+    "tgat-uniform": ("tgat", {"sampling": "uniform"}),
+    "graphmixer-uniform": ("graphmixer", {"sampling": "uniform"}),
+    "cawn-interval": (
+        "cawn",
+        {"sampling": "time-interval-aware", "time_scale": 0.3, "walk_length": 1},
+    ),
 }
 
 

@@ -96,9 +96,28 @@ def test_replayed_steps_never_wait_and_equal_eager_ones(variant, params, feature
     assert [epoch.loss for epoch in replayed.curve] == pytest.approx(
         [epoch.loss for epoch in eager.curve], abs=1e-4
     )
-    assert replayed.validation == pytest.approx(eager.validation, abs=2e-3)
     assert sum(graph.replays for graph in graphs) >= 0.8 * eager.steps
     assert len(graphs) <= 6
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_replayed_validation_gives_the_eager_scores(variant):
+    shard = Shard.build(uneven_dataset())
+    task, model = (
+        Task.build(shard, "val", Negatives(count=2)),
+        build_model(small_spec(variant), shard),
+    )
+
+    def scores(make_pass, runs):
+        replay = Replay(model, shard, task, make_pass=make_pass)
+        for _ in range(runs):
+            model.reset()
+            predictions = finish(replay.run())["time-aware"]
+        return np.concatenate(predictions.labelled_scores())
+
+    replayed = scores(partial(captured_pass, capture=Recording), runs=5)
+
+    assert np.allclose(replayed, scores(eager_pass, runs=1), atol=1e-5)
 
 
 def test_the_recording_notices_a_host_read():

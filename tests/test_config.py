@@ -38,6 +38,9 @@ BAD_CONFIGS = {
     BASE + "search: {trials: 5}": "search: trials has no effect on the grid sampler",
     BASE + "validation: {negatives: all}": "validation: ap needs sampled negatives",
     BASE + "variants: [[events, event]]": "unknown dataset 'event'; did you mean 'events'?",
+    DATA + "models: {name: dygformer, params: {padding: batch}}": "needs `protocol: dyglib`",
+    BASE + "protocol: dyglib\nevaluation: {negatives: all}": "fixes evaluation.negatives",
+    tgn("{neighbors: 200, layers: 3}"): "200 neighbors over 3 hops is more than",
     BASE + "seeds: 0": "seeds: give a count from 1",
     BASE + "seeds: [1, 1]": "seeds: entry 2 repeats",
     BASE + "seeds: 1\nseeds: 2": "line 4: found duplicate key",
@@ -130,7 +133,7 @@ def test_overrides_reach_entries_by_name_or_position_and_through_aliases():
 
 @pytest.mark.parametrize("name", bundled_configs())
 def test_a_bundled_config_survives_being_stored(name):
-    config = load_config(name)[1]
+    config = load_config(name, data=[write_events("events.csv")])[1]
 
     assert SweepConfig.model_validate(config.model_dump(mode="json")) == config
 

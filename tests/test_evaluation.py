@@ -21,9 +21,10 @@ from tgsweep.evaluation.ranks import NonFiniteScoreError
 from tgsweep.evaluation.replay import Replay
 from tgsweep.evaluation.slices import standard_slices, time_slices
 from tgsweep.evaluation.steps import finish
+from tgsweep.models import base
 from tgsweep.models.base import Model
 from tgsweep.models.configs import ModelConfig
-from tgsweep.models.stream import embedding
+from tgsweep.models.stream import base as stream_base
 
 NODES, FILTERS = 15, ("raw", "static", "time-aware")
 
@@ -107,11 +108,12 @@ def test_edgebank_s_counted_ranks_equal_brute_force(seed, history, name, window)
     assert counts_of(predictions) == brute_force(data, remembered, name)
 
 
-@pytest.mark.parametrize("variant", ["tgn", "graphmixer", "static"])
+@pytest.mark.parametrize("variant", ["tgn", "jodie", "tcl", "dygformer", "cawn", "static"])
 def test_smaller_blocks_give_the_same_scores(variant, monkeypatch):
     whole = predict(small_spec(variant), world(2), negatives=ALL)
     monkeypatch.setattr(scorers, "PAIRS_PER_CALL", 40)
-    monkeypatch.setitem(embedding._BLOCK_FLOATS, "cpu", 500)
+    monkeypatch.setattr(base, "ACTIVATION_FLOATS", 60_000)
+    monkeypatch.setitem(stream_base._BLOCK_FLOATS, "cpu", 500)
 
     chunked = predict(small_spec(variant), world(2), negatives=ALL)
 

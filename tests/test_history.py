@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import chisquare
 
 from tests.support import dataset_of, listed, random_rows
 from tgsweep.data.shards import Shard
-from tgsweep.graph.history import History
+from tgsweep.graph.history import Draw, History
 
 NODES, RELATIONS = 9, 2
 
@@ -99,3 +100,33 @@ def test_simultaneous_events_are_not_ordered_by_id():
     latest = History(index, torch.tensor([1])).neighbors(torch.tensor([0]), 40).node
 
     assert 70 < latest.float().mean() < 130
+
+
+@pytest.mark.parametrize("rate", [None, 0.2])
+def test_random_neighbors_follow_their_odds(rate):
+    times = np.array([0, 1, 5, 5, 20, 21, 40, 41])
+    rows = {"src": np.zeros(8), "dst": np.arange(1, 9), "time": times}
+    data = dataset_of(rows, 10, (40, 41))
+    past, draw = (
+        History(Shard.build(data).index, torch.tensor([40, 40, 39])),
+        Draw(torch.tensor(7), rate),
+    )
+
+    drawn = past.neighbors(torch.tensor([0, 9, 0]), 40_000, draw)
+
+    grown = np.exp((rate or 0) * times[:6])
+    odds = np.exp(grown / grown.cumsum()) if rate else np.ones(6)
+    counts = [(drawn.node[0] == node).sum() for node in data.events.dst[:6]]
+    assert chisquare(counts, odds / odds.sum() * 40_000).pvalue > 0.001
+    assert (drawn.time[0].diff() >= 0).all()
+    assert drawn.valid.sum(1).tolist() == [40_000, 0, 40_000]
+    assert not torch.equal(drawn.node[0], drawn.node[2]), "each time has a draw of its own"
+
+
+def test_the_mean_of_drawn_neighbors_features(world):
+    _, past, nodes, _ = world
+    draw = Draw(torch.tensor(1))
+
+    expected = past.node_features(past.neighbors(nodes, 5, draw).node).mean(1)
+
+    assert torch.allclose(past.mean_neighbor_features(nodes, 5, draw), expected, atol=1e-6)

@@ -224,8 +224,10 @@ def test_mlflow_ui_shows_the_runs(finished):
 
 def test_a_killed_sweep_resumes_to_the_undisturbed_result(finished):
     prepare()
-    with running([*COMMAND, "launch", "study.yaml"]) as driver:
-        wait_for(lambda: len(records()) >= 11)
+    with running(
+        [*COMMAND, "launch", "study.yaml", "--set", "resources.checkpoint_seconds=0"]
+    ) as driver:
+        wait_for(lambda: len(records()) >= 11 and list(Path().glob("sweeps/*/*/*.paused.pt")))
         driver.send_signal(signal.SIGSTOP)  # holds the folder, but cannot finish meanwhile
         assert "study is running" in tgsweep("status", "sweeps/study")
         assert "another tgsweep is running" in tgsweep("resume", "sweeps/study", status=2)
@@ -250,7 +252,7 @@ def test_a_killed_sweep_resumes_to_the_undisturbed_result(finished):
         json.loads(after[name])["finished"] == json.loads(before[name])["finished"]
         for name in before
     )
-    assert len(runs()[1]) == len(after) == TRIALS
+    assert len(runs()[1]) == len(after) == len(os.listdir("sweeps/study/checkpoints")) == TRIALS
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -32,6 +32,8 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
             metrics = ["mrr", "auroc"]
         protocol = [f"{history} history", *([] if sampled else [f"{applied} filter"])]
         protocol += [f"{rules[dataset]} ties", f"{averaging} average"] * (metrics[0] == "mrr")
+        if (board["protocol"] == "dyglib").any():
+            protocol = ["DyGLib's protocol, not the strict one", "mean over batches"]
         protocol += [f"mean of {versions} generated datasets"] * (versions > 1)
         say(f"\n{dataset}, test, negatives: {negatives} ({', '.join(protocol)})", "bold")
         _print_board(board, comparisons[(comparisons[_BOARD] == key).all(axis=1)], metrics)

@@ -62,6 +62,9 @@ class Dataset:
     test_time: int
     given_negatives: Ragged | None = None  # destinations, a row per validation and test event
     official: Negatives | None = None  # those of the leaderboard that the dataset comes from
+    held_out: np.ndarray | None = (
+        None  # [N] bool: nodes masked in training, under DyGLib's protocol
+    )
 
     def __post_init__(self) -> None:
         for split in SPLITS:
@@ -93,6 +96,7 @@ class Dataset:
         stream, events, given = self.stream, self.events, self.given_negatives
         arrays = [events.src, events.rel, events.dst, events.time, events.features]
         arrays += [stream.node_feature_table, *([given.offsets, given.values] if given else [])]
+        arrays += [] if self.held_out is None else [self.held_out]
         names = [stream.labels.tolist(), stream.relation_labels]
         sizes = [stream.first_destination, stream.ticks_per_unit, self.span("val")]
         return digest([checksum(arrays), names, sizes])

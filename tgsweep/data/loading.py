@@ -7,13 +7,23 @@ from dataclasses import replace
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.readers import read_negatives, read_stream
 from tgsweep.data.sources import Conversations, FileSource
-from tgsweep.data.splits import split_and_transform
+from tgsweep.data.splits import hold_out_nodes, split_and_transform
 from tgsweep.data.synthetic import conversations
 from tgsweep.data.tgb import TGBFolder
 from tgsweep.errors import InputError
 
 
-def load(source: FileSource | Conversations, data_seed: int | None = None) -> Dataset:
+def load(
+    source: FileSource | Conversations, data_seed: int | None = None, dyglib: bool = False
+) -> Dataset:
+    dataset = _load(source, data_seed, keep_order=dyglib)
+    with _about(source.name):
+        if dyglib and (dataset.stream.graph.relations > 1 or dataset.stream.split_times):
+            raise InputError("`protocol: dyglib` is for plain graphs, without relations or TGB")
+        return hold_out_nodes(dataset) if dyglib else dataset
+
+
+def _load(source: FileSource | Conversations, data_seed: int | None, keep_order: bool) -> Dataset:
     if isinstance(source, Conversations):
         with _about(source.name):
             return split_and_transform(conversations.generate(source, data_seed or 0), source)
@@ -24,7 +34,7 @@ def load(source: FileSource | Conversations, data_seed: int | None = None) -> Da
             if source.negatives is None and source.split is None and not source.transformed:
                 return folder.with_negatives(dataset)
         else:
-            dataset = split_and_transform(read_stream(source), source)
+            dataset = split_and_transform(read_stream(source, keep_order), source, keep_order)
     if source.negatives is None:
         return dataset
     with _about(source.negatives):

@@ -34,20 +34,20 @@ class Candidates:
         rival = torch.nn.functional.pad(valid, (1, 0)).gather(1, order)
         return cls(triples, rival, order.argmin(1), same_source)
 
-    def select(self, rows: Tensor) -> Self:
-        return type(self)(self.triples[rows], self.rival[rows], self.answer[rows], self.same_source)
-
 
 class TrainingNegatives:
     """Draws with replacement, among the nodes of the training split alone."""
 
-    def __init__(self, index: EventIndex, span: Span, historical: bool, both: bool) -> None:
+    def __init__(
+        self, index: EventIndex, span: Span, historical: bool, both: bool, strict: bool = True
+    ) -> None:
+        """Unless `strict`, draws as DyGLib does: any training destination, true or not."""
         graph, facts = index.graph, Facts.of(index, span)
         seen = torch.cat([facts.src, facts.dst]).unique()
         sources = seen[seen < (graph.first_destination or graph.nodes)]
-        destinations = seen[seen >= graph.first_destination]
+        destinations = seen[seen >= graph.first_destination] if strict else facts.dst.unique()
         self._truth = facts.triples(graph)
-        self._random = random_pool(graph, facts, both, sources, destinations)
+        self._random = random_pool(graph, facts, both, sources, destinations, checked=strict)
         self._historical = historical_pool(index, facts, both) if historical else None
         self._both = both
 
@@ -84,24 +84,30 @@ def draw_for_evaluation(
 
     blocks, filled = [], 0
     for rows in torch.arange(len(facts)).split(max(1, _BLOCK // count)):
-        triples, valid = _draw_distinct(anything, rows, count, keyed_hash(key[rows], _RANDOM))
-        if hard:
-            first, found = _draw_distinct(hard, rows, count, keyed_hash(key[rows], _HISTORICAL))
-            chosen = first.where(found, -1).sort(1).values
-            at = torch.searchsorted(chosen, triples).clamp(max=count - 1)
-            usable = torch.cat([found, valid & (chosen.gather(1, at) != triples)], 1)
-            order = usable.byte().argsort(dim=1, descending=True, stable=True)[:, :count]
-            triples, valid = (
-                torch.cat([first, triples], 1).gather(1, order),
-                usable.gather(1, order),
-            )
-            filled += int(valid.sum() - found.sum())
-            if not both:  # filler from an empty pool may belong to another source
-                triples = triples.where(valid, _filler(graph, facts, rows))
+        triples, valid, random = draw_rows(anything, hard, rows, count, key[rows])
+        filled += int(random.sum())
+        if not both:  # filler from an empty pool may belong to another source
+            triples = triples.where(valid, _filler(graph, facts, rows))
         blocks.append((triples, valid))
     triples, valid = (torch.cat(parts) for parts in zip(*blocks, strict=True))
     candidates = Candidates.mix(facts.triples(graph), triples, valid, not both)
     return candidates, filled / max(1, int(valid.sum()))
+
+
+def draw_rows(
+    anything: Pool, hard: Pool | None, rows: Tensor, count: int, key: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """[B, count] distinct triples, which are valid, and which fill in for a short `hard` pool."""
+    triples, valid = _draw_distinct(anything, rows, count, keyed_hash(key, _RANDOM))
+    if hard is None:
+        return triples, valid, torch.zeros_like(valid)
+    first, found = _draw_distinct(hard, rows, count, keyed_hash(key, _HISTORICAL))
+    chosen = first.where(found, -1).sort(1).values
+    at = torch.searchsorted(chosen, triples).clamp(max=count - 1)
+    usable = torch.cat([found, valid & (chosen.gather(1, at) != triples)], 1)
+    order = usable.byte().argsort(dim=1, descending=True, stable=True)[:, :count]
+    valid = usable.gather(1, order)
+    return torch.cat([first, triples], 1).gather(1, order), valid, valid & ~found
 
 
 def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Candidates:

@@ -79,7 +79,12 @@ class Pool:
 
 
 def random_pool(
-    graph: GraphInfo, facts: Facts, both: bool, sources: Tensor, destinations: Tensor
+    graph: GraphInfo,
+    facts: Facts,
+    both: bool,
+    sources: Tensor,
+    destinations: Tensor,
+    checked: bool = True,
 ) -> Pool:
     """Any of the sorted `destinations` and, with `both`, any of the sorted `sources`."""
     width = len(destinations)
@@ -91,6 +96,7 @@ def random_pool(
         src = sources[items // width] if both else facts.src[rows, None]
         return graph.triple(src, facts.rel[rows, None], destinations[items % width])
 
+    own = own if checked else torch.full_like(own, -1)
     size = torch.full_like(own, width * len(sources) if both else width)
     return Pool(size, own, facts.groups(facts.rel if both else facts.subjects(graph)), triple_of)
 

@@ -14,7 +14,7 @@ from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 
 
-def read_stream(source: FileSource) -> Stream:
+def read_stream(source: FileSource, keep_order: bool = False) -> Stream:
     wanted = source.columns.model_dump(exclude={"rel"} if source.columns.rel is None else None)
     columns = read_columns(source.path, wanted, source.bipartite)
     time, ticks_per_unit = parse_times(columns["time"], source.time_format)
@@ -26,7 +26,7 @@ def read_stream(source: FileSource) -> Stream:
         labels, (src, dst) = _number(columns["src"].values, columns["dst"].values)
         first_destination = 0
     relations, (rel,) = _number(columns["rel"].values) if "rel" in columns else ([""], [None])
-    events = Events.from_rows(src, dst + first_destination, time, rel)
+    events = Events.from_rows(src, dst + first_destination, time, rel, keep_order=keep_order)
     return Stream(events, labels, tuple(relations), first_destination, ticks_per_unit)
 
 

@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from tgsweep.settings import Seed, Settings
 
+DYGLIB_BATCH = 200  # events that share a draw of hard negatives, and a value of AP and AUROC
+
 
 class Negatives(Settings):
     """The rivals that each true event is scored against."""

@@ -7,41 +7,65 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgsweep.data import dyglib
 from tgsweep.data.dataset import SPLITS, Dataset, Ragged, Split
 from tgsweep.data.negatives import Candidates, draw_for_evaluation, from_given
 from tgsweep.data.pools import Facts
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.times import ticks_in
-from tgsweep.graph.events import Events, Span
+from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import run_numbers, to_arrays, to_device
+from tgsweep.graph.tensors import as_tensor, run_numbers, to_arrays, to_device
 
 
 @dataclass(frozen=True)
 class Shard:
     index: EventIndex
     spans: dict[Split, Span]
+    held_out: Tensor | None = None  # [N]
 
     @classmethod
     def build(cls, dataset: Dataset) -> Self:
         stream = dataset.stream
         index = EventIndex.build(stream.events, stream.graph, stream.node_feature_table)
-        return cls(index, {split: dataset.span(split) for split in SPLITS})
+        held_out = None if dataset.held_out is None else as_tensor(dataset.held_out)
+        return cls(index, {split: dataset.span(split) for split in SPLITS}, held_out)
+
+    @property
+    def dyglib(self) -> bool:
+        return self.held_out is not None
+
+    def without_held_out(self) -> "Shard":
+        """What training sees: under DyGLib's protocol, no event of a held-out node."""
+        if (held_out := self.held_out) is None:
+            return self
+
+        def build() -> Shard:
+            index, facts = self.index, Facts.of(self.index, self.spans["train"])
+            kept = (~(held_out[facts.src] | held_out[facts.dst])).nonzero()[:, 0]
+            columns = (index.src, index.rel, index.dst, index.time, index.edge_features)
+            return self._training_on(
+                Events(*(each[kept].cpu().numpy() for each in columns)), index.graph
+            )
+
+        return self.index.derived("without held out", build)
 
     def collapsed(self) -> "Shard":
         """The distinct triples of the training split, all at time 0."""
 
         def build() -> Shard:
-            index, graph = self.index, self.index.graph
-            triples = Facts.of(index, self.spans["train"]).triples(graph).unique().cpu().numpy()
-            src, rel, dst = graph.unpack(triples)
+            graph, facts = self.index.graph, Facts.of(self.index, self.spans["train"])
+            src, rel, dst = graph.unpack(facts.triples(graph).unique().cpu().numpy())
             events = Events.from_rows(src, dst, np.zeros_like(src), rel)
-            timeless = replace(graph, origin=0, edge_features=0)
-            built = EventIndex.build(events, timeless, index.node_features[:-1].cpu().numpy())
-            return Shard(to_device(to_arrays(built), index.device), {"train": Span(0, len(events))})
+            return self._training_on(events, replace(graph, origin=0, edge_features=0))
 
         return self.index.derived("collapsed", build)
+
+    def _training_on(self, events: Events, graph: GraphInfo) -> "Shard":
+        built = EventIndex.build(events, graph, self.index.node_features[:-1].cpu().numpy())
+        index = to_device(to_arrays(built), self.index.device)
+        return Shard(index, {"train": Span(0, len(events))}, self.held_out)
 
     @property
     def host_time(self) -> np.ndarray:
@@ -66,21 +90,24 @@ class Task:
         cls, shard: Shard, split: Split, negatives: Negatives, given: Ragged | None = None
     ) -> Self:
         index, graph, span = shard.index, shard.index.graph, shard.spans[split]
-        facts, train = Facts.of(index, span), Facts.of(index, shard.spans["train"])
+        training, train_stop = shard.without_held_out(), shard.spans["train"].stop
+        facts, train = Facts.of(index, span), Facts.of(training.index, training.spans["train"])
         if negatives.horizon is not None:
             facts = _within(facts, index, ticks_in(negatives.horizon, graph.ticks_per_unit))
 
         candidates, filled = None, 0.0
-        if negatives.sampler == "given":
+        if shard.dyglib:
+            candidates, filled = dyglib.draw(index, span, negatives)
+        elif negatives.sampler == "given":
             assert given, "the plan checks that the dataset has them"
-            rows = Span(span.start - len(train), span.stop - len(train))
+            rows = Span(span.start - train_stop, span.stop - train_stop)
             candidates = from_given(graph, facts, given, rows)
         elif negatives.sampler != "all":
-            candidates, filled = draw_for_evaluation(index, facts, negatives, len(train))
+            candidates, filled = draw_for_evaluation(index, facts, negatives, train_stop)
 
         seen = torch.zeros(graph.nodes, dtype=torch.bool)
         seen[train.src] = seen[train.dst] = True
-        known = index.derived("training pairs", lambda: np.unique(_pairs(train, graph.nodes)))
+        known = np.sort(_pairs(train, graph.nodes))
         pairs = _pairs(facts, graph.nodes)
         recurring = known[np.searchsorted(known, pairs).clip(max=len(known) - 1)] == pairs
         content = [facts.triples(graph), facts.time]

@@ -1,5 +1,6 @@
 """Where validation and test begin, and the transforms that coarsen time around that."""
 
+import random
 from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
@@ -13,7 +14,7 @@ from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 
 
-def split_and_transform(stream: Stream, config: DatasetConfig) -> Dataset:
+def split_and_transform(stream: Stream, config: DatasetConfig, keep_order: bool = False) -> Dataset:
     """Discretises, splits, flattens, deduplicates: the last two move no event between splits."""
     events = stream.events
     time = events.time if config.discretise is None else _steps(stream, config.discretise)
@@ -25,11 +26,25 @@ def split_and_transform(stream: Stream, config: DatasetConfig) -> Dataset:
     if config.flatten:
         time, val_time, test_time = np.searchsorted([val_time, test_time], time, "right"), 1, 2
     if time is not events.time:
-        events = Events.from_rows(events.src, events.dst, time, events.rel, events.features)
+        events = Events.from_rows(
+            events.src, events.dst, time, events.rel, events.features, keep_order
+        )
         stream = replace(stream, ticks_per_unit=1)
     if config.deduplicate:
         events = _deduplicate(events, stream)
     return Dataset(replace(stream, events=events), val_time, test_time)
+
+
+def hold_out_nodes(dataset: Dataset) -> Dataset:
+    """DyGLib's masking: a tenth of all nodes, drawn from those active after training."""
+    events, train = dataset.events, dataset.span("train")
+    late = np.union1d(events.src[train.stop :], events.dst[train.stop :]).tolist()
+    count = min(len(late), len(np.union1d(events.src, events.dst)) // 10)
+    held_out = np.zeros(dataset.stream.graph.nodes, bool)
+    held_out[random.Random(2020).sample(late, count)] = True
+    if (held_out[events.src[train.rows]] | held_out[events.dst[train.rows]]).all():
+        raise InputError("masking a tenth of the nodes leaves no training event")
+    return replace(dataset, held_out=held_out)
 
 
 def _steps(stream: Stream, width: float) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import get_args
 import numpy as np
 from scipy.special import digamma
 
+from tgsweep.data.samplers import DYGLIB_BATCH
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Averaging, Metric, RankMetric, Ties
 
@@ -52,6 +53,11 @@ def measure(
     """None where it is undefined: without queries, or for a pooled metric without negatives."""
     if not len(predictions):
         return None
+    if averaging == "batch":
+        starts = range(0, len(predictions), DYGLIB_BATCH)
+        batches = (predictions.select(slice(start, start + DYGLIB_BATCH)) for start in starts)
+        defined = [each for batch in batches if (each := measure(batch, metric, ties)) is not None]
+        return float(np.mean(defined)) if defined else None
     if metric in POOLED_METRICS:
         positives, negatives = predictions.labelled_scores()
         pooled = auroc if metric == "auroc" else average_precision

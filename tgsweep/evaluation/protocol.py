@@ -10,7 +10,7 @@ from tgsweep.settings import OneOrMore, Settings, digest
 HistoryMode = Literal["online", "frozen"]
 Filter = Literal["time-aware", "static", "raw"]
 Ties = Literal["expected", "mean", "optimistic", "pessimistic"]
-Averaging = Literal["event", "source"]
+Averaging = Literal["event", "source", "batch"]  # the last is DyGLib's, for AUROC and AP
 RankMetric = Literal["mrr", "hits@1", "hits@3", "hits@10"]
 Metric = Literal[RankMetric, "auroc", "ap"]
 
@@ -61,7 +61,7 @@ class EvaluationConfig(Settings):
     negatives: OneOrMore[Negatives] | None = None  # see `negatives_for`
     filter: OneOrMore[Filter] = ("time-aware",)  # against all nodes; samples hold no true pair
     ties: OneOrMore[Ties] | None = None  # see `ties_for`
-    averaging: OneOrMore[Averaging] = ("event",)
+    averaging: OneOrMore[Literal["event", "source"]] = ("event",)
     by_time: int | Literal["timestamp"] | None = None
     by_relation: bool = False
     prevalence: float | None = Field(None, gt=0, lt=1)  # of true pairs, in deployment

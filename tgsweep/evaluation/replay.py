@@ -1,6 +1,7 @@
 """The evaluator: replays a split in time order, scoring each query before its event is seen."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -26,6 +27,7 @@ from tgsweep.evaluation.steps import (
 from tgsweep.graph.events import Span
 from tgsweep.graph.history import History
 from tgsweep.models.base import Model
+from tgsweep.models.configs import TrainedConfig
 
 
 class Replay:
@@ -44,6 +46,8 @@ class Replay:
         self._model, self._index, self._task = model, shard.index, task
         span, time = shard.spans[task.split], shard.host_time
         self._frozen_at = int(time[span.start]) if history == "frozen" else None
+        # DyGLib updates a heuristic between batches too.
+        self._by_batch = shard.dyglib and not isinstance(model.config, TrainedConfig)
         self._scorer: Scorer
         if task.candidates:
             self._scorer = SampledScorer(model, self._past_at, task.facts, task.candidates)
@@ -51,16 +55,18 @@ class Replay:
             self._scorer = AllNodesScorer(model, self._past_at, shard.index, task.facts, filters)
             make_pass = eager_pass  # its shapes depend on the data
 
-        reveals = [Span(span.start, span.start)]
-        if model.stateful and history == "online":
-            reveals = windows(time, span, model.config.events_per_update)
+        observes, reveals = model.stateful and history == "online", [span]
+        if observes or shard.dyglib:
+            reveals = windows(shard, span, model.config.events_per_update)
         # A query waits for every window that ends before its time, and for no other.
         ends = [time[window.stop - 1] for window in reveals[:-1]]
         bounds = [0, *np.searchsorted(self._scorer.time, ends, "right"), len(self._scorer.time)]
+        if shard.dyglib:
+            bounds = [0, *(window.stop - span.start for window in reveals)]
         steps: list[Step] = []
-        for start, stop, window in zip(bounds, bounds[1:], reveals, strict=False):
-            rows = Span(int(start), int(stop))
-            steps += divide(rows, -(-rows.size // self._scorer.rows_per_step), window)
+        for (start, stop), window in zip(pairwise(bounds), reveals, strict=True):
+            rows, revealing = Span(int(start), int(stop)), window if observes else Span(0, 0)
+            steps += divide(rows, -(-rows.size // self._scorer.rows_per_step), revealing)
         self._pass = make_pass(self._step, steps, shard.index.device)
 
     def run(self) -> Work[dict[Filter, Predictions]]:
@@ -88,6 +94,7 @@ class Replay:
 
     def _past_at(self, time: Tensor, fixed_shapes: bool) -> History:
         until = time if self._frozen_at is None else time.clamp(max=self._frozen_at)
+        until = until[:1].expand_as(until) if self._by_batch else until
         return History(self._index, until, fixed_shapes)
 
     @torch.no_grad()
@@ -108,7 +115,7 @@ def observe_split(model: Model, shard: Shard, span: Span) -> Work[None]:
 
     if model.stateful:
         model.eval()
-        reveals = windows(shard.host_time, span, model.config.events_per_update)
+        reveals = windows(shard, span, model.config.events_per_update)
         steps = [Step(Span(0, 0), window) for window in reveals]
         yield from eager_pass(step, steps, shard.index.device)()
 

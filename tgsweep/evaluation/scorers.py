@@ -30,14 +30,39 @@ class Ranked(NamedTuple):
     rival_scores: Tensor  # [Q, K]
 
 
-def score_candidates(model: Model, past: History, time: Tensor, candidates: Candidates) -> Tensor:
+def pair_blocks(model: Model, shape: torch.Size) -> list[list[tuple[slice, slice]]]:
+    """A grid of near-equal blocks of a [Q, C] matrix, each small enough for one call."""
+    limit = model.pairs_per_call()
+
+    def cut(size: int, most: int) -> list[slice]:
+        parts = max(1, -(-size // most))
+        return [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+
+    rows, columns = cut(shape[0], max(1, limit // shape[1])), cut(shape[1], limit)
+    return [[(row, column) for column in columns] for row in rows]
+
+
+def score_in_blocks(model: Model, past: History, queries: Queries) -> Tensor:
+    def score(rows: slice, columns: slice) -> Tensor:
+        about = (queries.src[rows], queries.rel[rows], queries.time[rows])
+        return model.score(past.select(rows), Queries(*about, queries.candidates[rows, columns]))
+
+    grid = pair_blocks(model, queries.candidates.shape)
+    if len(grid) == len(grid[0]) == 1:
+        return model.score(past, queries)
+    return torch.cat([torch.cat([score(*block) for block in line], 1) for line in grid])
+
+
+def score_triples(
+    model: Model, past: History, time: Tensor, triples: Tensor, same_source: bool
+) -> Tensor:
     """[B, C]. A negative with a source of its own is asked as a row of its own."""
-    src, rel, dst = model.graph.unpack(candidates.triples)
-    if candidates.same_source:
-        return model.score(past, Queries(src[:, 0], rel[:, 0], time, dst))
+    src, rel, dst = model.graph.unpack(triples)
+    if same_source:
+        return score_in_blocks(model, past, Queries(src[:, 0], rel[:, 0], time, dst))
     row = torch.arange(dst.numel(), device=dst.device) // dst.shape[1]
-    queries = Queries(src.flatten(), rel.flatten(), time[row], dst.view(-1, 1))
-    return model.score(past.select(row), queries).view(dst.shape)
+    queries = Queries(src.flatten(), rel.flatten(), time[row], dst.reshape(-1, 1))
+    return score_in_blocks(model, past.select(row), queries).view(dst.shape)
 
 
 class Scorer(ABC):
@@ -68,7 +93,8 @@ class SampledScorer(Scorer):
     def score(self, rows: Rows) -> None:
         time = self._facts.time[rows.ids]
         past = self._past_at(time, rows.fixed_shapes)
-        scores = score_candidates(self._model, past, time, self._candidates.select(rows.ids))
+        triples, same_source = self._candidates.triples[rows.ids], self._candidates.same_source
+        scores = score_triples(self._model, past, time, triples, same_source)
         self._scores.index_copy_(0, rows.ids.where(rows.valid, len(self.time)), scores.double())
 
     def ranked(self) -> Ranked:
@@ -117,7 +143,9 @@ class AllNodesScorer(Scorer):
 
         def ask(asked: Tensor | slice, candidates: Tensor) -> Tensor:
             queries = Queries(src[asked], rel[asked], time[asked], candidates)
-            return require_finite(self._model.score(past.select(asked), queries)).double()
+            return require_finite(
+                score_in_blocks(self._model, past.select(asked), queries)
+            ).double()
 
         if tally := self._model.tally(past, src, rel, time):
 
@@ -139,8 +167,7 @@ class AllNodesScorer(Scorer):
             )
         else:
             nodes = torch.arange(graph.first_destination, graph.nodes, device=src.device)
-            parts = nodes.split(PAIRS_PER_CALL)
-            dense = torch.cat([ask(slice(None), part.expand(len(src), -1)) for part in parts], 1)
+            dense = ask(slice(None), nodes.expand(len(src), -1))
 
             def scores_of(asked: Tensor, dst: Tensor) -> Tensor:
                 return dense[asked, dst - graph.first_destination]

@@ -8,11 +8,12 @@ from collections.abc import Callable, Generator
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from tgsweep.data.shards import Shard
 from tgsweep.graph.events import Span
+from tgsweep.graph.history import History
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.queries import Revealed
 
@@ -52,11 +53,14 @@ def exact_rows(span: Span, device: torch.device) -> Rows:
     return Rows(index, torch.ones_like(index, dtype=torch.bool), fixed_shapes=False)
 
 
-def windows(time: np.ndarray, span: Span, size: int) -> list[Span]:
+def windows(shard: Shard, span: Span, size: int) -> list[Span]:
     """Whole timestamps, closed once they hold `size` events.
 
     Where a window starts depends on earlier events alone, so it tells a query nothing.
     """
+    if shard.dyglib:  # which cuts through timestamps, and so leaks
+        return [Span(start, min(start + size, span.stop)) for start in range(*span, size)]
+    time = shard.host_time
     bounds = [span.start]
     while bounds[-1] < span.stop:
         last = time[min(bounds[-1] + size, span.stop) - 1]
@@ -78,7 +82,8 @@ def divide(rows: Span, parts: int, then_reveal: Span) -> list[Step]:
 def revealed(index: EventIndex, rows: Rows) -> Revealed:
     columns = (index.src, index.rel, index.dst, index.time, index.edge_features)
     src, rel, dst, time, features = (column[rows.ids] for column in columns)
-    return Revealed(src, rel, dst, time, features, rows.valid, rows.fixed_shapes)
+    past = History(index, time, rows.fixed_shapes)
+    return Revealed(src, rel, dst, time, features, rows.valid, past)
 
 
 def finish(work: Work[Result]) -> Result:

@@ -41,8 +41,9 @@ class Events:
         time: np.ndarray,
         rel: np.ndarray | None = None,
         features: np.ndarray | None = None,
+        keep_order: bool = False,
     ) -> Self:
-        """Rows in any order give the same events."""
+        """Rows in any order give the same events, unless simultaneous ones `keep_order`."""
         rel = np.zeros(len(src), np.int64) if rel is None else rel
         features = np.zeros((len(src), 0)) if features is None else features
         src, rel, dst, time = (np.asarray(column, np.int64) for column in (src, rel, dst, time))
@@ -50,7 +51,9 @@ class Events:
         # Simultaneous events are ordered by a hash of their content. Ordered by id, the
         # "latest" neighbours in a snapshot would always be those with the highest ids.
         bits = features.view(np.int32).T
-        order = np.argsort(keyed_hash(src, rel, dst, time - time.min(), *bits))
+        order = np.arange(len(src))
+        if not keep_order:
+            order = np.argsort(keyed_hash(src, rel, dst, time - time.min(), *bits))
         order = order[np.argsort(time[order], kind="stable")]
         columns = [column[order] for column in (src, rel, dst, time, features)]
         for column in columns:
@@ -76,6 +79,10 @@ class GraphInfo:
     @property
     def destinations(self) -> int:
         return self.nodes - self.first_destination
+
+    def elapsed(self, later: Integers, earlier: Integers) -> Integers:
+        """In the dataset's time unit. Subtracts first: float32 spaces Unix times 128 s apart."""
+        return (later - earlier) / self.ticks_per_unit
 
     def triple(self, src: Integers, rel: Integers, dst: Integers) -> Integers:
         """One integer for (src, rel, dst), which sorts as the three do."""

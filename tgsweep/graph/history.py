@@ -1,11 +1,13 @@
 """The strict past of a batch of queries."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from tgsweep.graph import tables
+from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.tensors import take
 
@@ -18,6 +20,36 @@ class Neighbors:
     time: Tensor  # [..., K]
     features: Tensor  # [..., K, F], zero in padded slots
     valid: Tensor  # [..., K]
+    event: Tensor  # [..., K], a number for each event; -1 where there is none
+
+    def led_by(self, nodes: Tensor, time: Tensor) -> Self:
+        """With one more slot in front, for the node itself at the time asked about."""
+        pad = torch.nn.functional.pad
+        return type(self)(
+            torch.cat([nodes[..., None], self.node], -1),
+            torch.cat([time.expand_as(nodes)[..., None], self.time], -1),
+            torch.cat(
+                [self.features.new_zeros(*nodes.shape, 1, self.features.shape[-1]), self.features],
+                -2,
+            ),
+            pad(self.valid, (1, 0), value=True),
+            pad(self.event, (1, 0), value=-1),
+        )
+
+    def flatten(self, rows: int | None = None) -> Self:
+        """As [rows, slots]; by default a row for each node that was looked up."""
+        rows = rows or self.node.numel() // self.node.shape[-1]
+        shape, axes = (rows, self.node.numel() // rows), self.node.dim()
+        return type(self)(
+            *(each.reshape(*shape, *each.shape[axes:]) for each in vars(self).values())
+        )
+
+
+class Draw(NamedTuple):
+    """Random contacts with replacement, as a function of this key, the node and the cut-off."""
+
+    key: Tensor
+    rate: float | None = None  # per tick, for DyGLib's time-interval-aware odds; else uniform
 
 
 class History:
@@ -38,19 +70,17 @@ class History:
         until = self.until[rows] if before is None else self.until[rows].minimum(before)
         return type(self)(self._index, until, self.fixed_shapes)
 
-    def neighbors(self, nodes: Tensor, count: int) -> Neighbors:
-        """Each node's latest contacts, in either direction."""
+    def neighbors(self, nodes: Tensor, count: int, draw: Draw | None = None) -> Neighbors:
+        """Each node's latest contacts in either direction, or a random draw of them."""
         index = self._index
-        start, stop = self._contacts(nodes)
-        slot = stop[..., None] + torch.arange(-count, 0, device=nodes.device)  # [..., K]
-        valid = slot >= start[..., None]
-        slot = slot.clamp(min=0)
+        slot, valid = self._slots(nodes, count, draw)
         event = take(index.contact_keys, slot) % len(index)
         return Neighbors(
             node=take(index.contact_nodes, slot).where(valid, index.graph.nodes),
             time=take(index.time, event).where(valid, index.graph.origin),
             features=take(index.edge_features, event.where(valid, len(index))),
             valid=valid,
+            event=event.where(valid, -1),
         )
 
     def partners(self, nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -59,7 +89,7 @@ class History:
         Of more than `count`, it takes a spread from the first met to the last, favouring none.
         """
         index = self._index
-        keys, others = index.derived("partners", self._first_contacts)
+        keys, others = index.derived("partners", lambda: tables.first_contacts(index))
         base = nodes * len(index)
         start = torch.searchsorted(keys, base)
         degree = torch.searchsorted(keys, base + _per_row(self._visible, nodes)) - start
@@ -73,9 +103,16 @@ class History:
     def node_features(self, nodes: Tensor) -> Tensor:  # [..., F]
         return take(self._index.node_features, nodes)
 
-    def mean_neighbor_features(self, nodes: Tensor, count: int) -> Tensor:  # [..., F]
-        """The mean node features of the latest `count` contacts, or zero without any."""
-        sums, scale = self._index.derived("feature sums", self._feature_sums)
+    def mean_neighbor_features(self, nodes: Tensor, count: int, draw: Draw | None = None) -> Tensor:
+        """[..., F]: the mean node features of those `neighbors`, or zero without any."""
+        if draw:
+            slot, valid = self._slots(nodes, count, draw)
+            others = take(self._index.contact_nodes, slot).where(valid, self._index.graph.nodes)
+            means = torch.nn.functional.embedding_bag(
+                others.view(-1, count), self._index.node_features
+            )
+            return means.unflatten(0, nodes.shape)
+        sums, scale = self._index.derived("feature sums", lambda: tables.feature_sums(self._index))
         start, stop = self._contacts(nodes)
         start = start.maximum(stop - count)
         total = (take(sums, stop) - take(sums, start)) / scale
@@ -95,7 +132,9 @@ class History:
     def partner_count(self, src: Tensor, rel: Tensor, within: int | None = None) -> Tensor:  # [Q]
         """For how many destinations `has_met` is true, at a cost that ignores their number."""
         index = self._index
-        opened, closed, expiries = index.derived(("spells", within), lambda: self._spells(within))
+        opened, closed, expiries = index.derived(
+            ("spells", within), lambda: tables.spells(index, within)
+        )
         base = (src * index.graph.relations + rel) * len(index)
 
         def among_first(keys: Tensor, events: Tensor) -> Tensor:
@@ -109,33 +148,23 @@ class History:
         limit = nodes * len(index) + _per_row(self._visible, nodes)
         return take(index.contact_starts, nodes), torch.searchsorted(index.contact_keys, limit)
 
-    def _first_contacts(self) -> tuple[Tensor, Tensor]:
-        index = self._index
-        owner = index.contact_keys // len(index)
-        pairs, order = (owner * index.graph.nodes + index.contact_nodes).sort(stable=True)
-        first = order[pairs.diff(prepend=pairs[:1] - 1) != 0].sort().values
-        return index.contact_keys[first], index.contact_nodes[first]
-
-    def _feature_sums(self) -> tuple[Tensor, Tensor]:
-        # Fixed point, because a float prefix sum would carry the rounding of other nodes' future
-        # events. The running total may wrap; differences over up to 2**22 contacts stay exact.
-        features = self._index.node_features.double()
-        scale = 2.0**40 / features.abs().amax(0).clamp(min=1e-30)  # [F]
-        sums = take((features * scale).round().long(), self._index.contact_nodes).cumsum_(0)
-        return torch.nn.functional.pad(sums, (0, 0, 1, 0)), scale
-
-    def _spells(self, within: int | None) -> tuple[Tensor, Tensor, Tensor]:
-        """Keys of the events that open and close each unbroken spell in which a triple is
-        remembered, and the last cut-off at which each event is still remembered."""
-        index, size = self._index, len(self._index)
-        position, event = index.occurrence_keys // size, index.occurrence_keys % size
-        keys = index.triples[position] // index.graph.nodes * size + event
-        opens = position.diff(prepend=position.new_full((1,), -1)) != 0
-        if within is None:
-            return keys[opens].sort().values, keys[:0], index.time[:0]
-        time = index.time[event]
-        opens |= time.diff(prepend=time[:1]) > within
-        return keys[opens].sort().values, keys[opens.roll(-1)].sort().values, index.time + within
+    def _slots(self, nodes: Tensor, count: int, draw: Draw | None) -> tuple[Tensor, Tensor]:
+        """[..., count] positions in the contact list, and which of them are real."""
+        index, column = self._index, torch.arange(count, device=nodes.device)
+        start, stop = (bound[..., None] for bound in self._contacts(nodes))
+        if draw is None:
+            slot = stop - count + column
+            return slot.clamp(min=0), slot >= start
+        moment = keyed_hash(nodes, _per_row(self.until - index.graph.origin, nodes), draw.key)
+        noise = keyed_hash(moment[..., None], column)
+        if (rate := draw.rate) is None:
+            slot = start + noise % (stop - start).clamp(min=1)
+        else:
+            odds = index.derived(("odds", rate), lambda: tables.interval_odds(index, rate))
+            below, total = take(odds, start), take(odds, stop) - take(odds, start)
+            slot = torch.searchsorted(odds, below + noise % total.clamp(min=1), right=True) - 1
+        slot = slot.sort(-1).values.clamp(max=len(index.contact_keys) - 1)
+        return slot, (stop > start).expand_as(slot)
 
 
 def _per_row(values: Tensor | int, like: Tensor) -> Tensor | int:

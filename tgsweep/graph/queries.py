@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from tgsweep.graph.history import History
+
 
 @dataclass(frozen=True)
 class Queries:
@@ -25,7 +27,7 @@ class Revealed:
     time: Tensor  # [B]
     features: Tensor  # [B, F]
     valid: Tensor  # [B]; to fill a fixed shape, the last event is repeated with False here
-    fixed_shapes: bool = False  # see `History.fixed_shapes`
+    past: History  # of each event
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,15 @@ from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries, Revealed, Tally
 from tgsweep.models.configs import ModelConfig
 
+ACTIVATION_FLOATS = 2**29  # 2 GiB
+
 
 class Model(nn.Module, ABC):
     """Only `score` is required. All weights and state belong in the `state_dict`."""
 
     # How a score becomes a probability, for calibration.
     scale: ClassVar[Literal["logit", "probability", "rank"]] = "rank"
+    floats_per_pair: int = 2048  # roughly what a backward pass keeps for one candidate
 
     def __init__(self, config: ModelConfig, graph: GraphInfo) -> None:
         super().__init__()
@@ -43,6 +46,6 @@ class Model(nn.Module, ABC):
     def stateful(self) -> bool:
         return type(self).observe is not Model.observe
 
-    def elapsed(self, later: Tensor, earlier: Tensor) -> Tensor:
-        """In the dataset's time unit. Subtracts first: float32 spaces Unix times 128 s apart."""
-        return (later - earlier) / self.graph.ticks_per_unit
+    def pairs_per_call(self) -> int:
+        """The runner asks for no more at once, and in training adds up the calls' gradients."""
+        return max(1, ACTIVATION_FLOATS // self.floats_per_pair)

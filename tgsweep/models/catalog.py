@@ -22,6 +22,12 @@ MODELS = {
     "random": Entry(configs.ModelConfig, "heuristics:Random", counts=True),
     "edgebank": Entry(configs.EdgeBankConfig, "heuristics:EdgeBank", counts=True),
     "static": Entry(configs.StaticConfig, "static:Static"),
-    "tgn": Entry(configs.TGNConfig, "stream.tgn:TGN"),
+    "jodie": Entry(configs.StreamConfig, "stream.recurrent:JODIE"),
+    "dyrep": Entry(configs.AttentionConfig, "stream.recurrent:DyRep"),
+    "tgn": Entry(configs.AttentionConfig, "stream.recurrent:TGN"),
+    "tgat": Entry(configs.TGATConfig, "stream.tgat:TGAT"),
+    "cawn": Entry(configs.CAWNConfig, "stream.cawn:CAWN"),
+    "tcl": Entry(configs.TCLConfig, "stream.tcl:TCL"),
     "graphmixer": Entry(configs.GraphMixerConfig, "stream.graphmixer:GraphMixer"),
+    "dygformer": Entry(configs.DyGFormerConfig, "stream.dygformer:DyGFormer"),
 }

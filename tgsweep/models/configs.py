@@ -1,17 +1,20 @@
 """The built-in models' parameters and search spaces.
 
 They live apart from the models so that a config is checked without importing PyTorch, which
-takes seconds. Neural defaults are Table 6 of Hayes et al. (arXiv:2510.09416).
+takes seconds. The stream models' defaults are Table 6 of Hayes et al. (arXiv:2510.09416).
 """
 
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from tgsweep.graph.events import GraphInfo
 from tgsweep.models.space import Range, Space
 from tgsweep.settings import Settings
 
 Width = Annotated[int, Field(ge=1, le=8192)]
+Layers = Annotated[int, Field(ge=1, le=64)]
+MAX_TREE = 20_000  # neighbours to the power of the hops
 
 
 class ModelConfig(Settings):
@@ -38,6 +41,7 @@ class TrainedConfig(ModelConfig):
     timeless: ClassVar[bool] = False  # trains on the time-collapsed graph, all of it in view
 
     epochs: PositiveInt = 300
+    stop_on: Literal["validation", "loss"] = "validation"
     patience: PositiveInt = 20
     tolerance: NonNegativeFloat = 1e-6
     lr: PositiveFloat = 1e-4
@@ -68,7 +72,6 @@ class StreamConfig(TrainedConfig):
     search_space: ClassVar[Space] = {
         "lr": Range(low=1e-4, high=3e-3, log=True),
         "dropout": Range(low=0, high=0.5),
-        "neighbors": (10, 20, 30),
     }
 
     width: Width = 172  # widened to the node features, if they are wider
@@ -76,29 +79,106 @@ class StreamConfig(TrainedConfig):
     time_width: Width = 100
     # Adam moves a frequency by about lr a step, which soon erases those far below lr.
     learn_time: bool = True
-    neighbors: int = Field(20, ge=2, le=4096)
     dropout: float = Field(0.0, ge=0, lt=1)
 
-    def width_for(self, node_features: int) -> int:
-        return max(self.width, node_features)
+    def width_for(self, graph: GraphInfo) -> int:
+        return max(self.width, graph.node_features)
+
+    def edge_width_for(self, graph: GraphInfo) -> int:
+        return max(self.edge_width, graph.edge_features)
 
 
-class TGNConfig(StreamConfig):
-    layers: int = Field(1, ge=1, le=3)
+class SampledConfig(StreamConfig):
+    search_space: ClassVar[Space] = {
+        **StreamConfig.search_space,
+        "neighbors": (10, 20, 30),
+        "sampling": ("recent", "uniform"),
+    }
+
+    neighbors: int = Field(20, ge=2, le=4096)
+    sampling: Literal["recent", "uniform", "time-interval-aware"] = "recent"
+    time_scale: NonNegativeFloat = 1e-6  # per time unit, for time-interval-aware sampling
+
+    def limit_tree(self, hops: int) -> None:
+        if self.neighbors**hops > MAX_TREE:
+            raise ValueError(
+                f"{self.neighbors} neighbors over {hops} hops is more than {MAX_TREE:,}"
+            )
+
+
+class AttentionConfig(SampledConfig):
+    layers: Layers = 1
     heads: PositiveInt = 2
 
     @model_validator(mode="after")
-    def _heads_divide_the_width(self) -> Self:
-        if (self.width + self.time_width) % self.heads:
-            raise ValueError("width + time_width must be a multiple of heads")
+    def _feasible(self) -> Self:
+        self.limit_tree(self.layers)
+        _require_multiple("width + time_width", self.width + self.time_width, "heads", self.heads)
         return self
 
-    def width_for(self, node_features: int) -> int:
-        width = super().width_for(node_features)
+    def width_for(self, graph: GraphInfo) -> int:
+        width = super().width_for(graph)
         return width + -(width + self.time_width) % self.heads
 
 
-class GraphMixerConfig(StreamConfig):
+class TGATConfig(AttentionConfig):
+    layers: Layers = 2
+
+
+class GraphMixerConfig(SampledConfig):
     learn_time: bool = False
-    layers: int = Field(2, ge=1, le=64)
+    layers: Layers = 2
     feature_neighbors: int = Field(2000, ge=1, le=2**22)  # DyGLib's `time_gap`
+
+
+class TCLConfig(SampledConfig):
+    layers: Layers = 2
+    heads: PositiveInt = 2
+
+    @model_validator(mode="after")
+    def _feasible(self) -> Self:
+        _require_multiple("width", self.width, "heads", self.heads)
+        return self
+
+    def width_for(self, graph: GraphInfo) -> int:
+        width = super().width_for(graph)
+        return width + -width % self.heads
+
+
+class CAWNConfig(SampledConfig):
+    search_space: ClassVar[Space] = {
+        **SampledConfig.search_space,
+        "neighbors": (10, 20),
+        "walk_length": (1, 2),
+    }
+
+    walk_length: Layers = 2
+    heads: PositiveInt = 8
+    position_width: int = Field(172, ge=2, le=8192)
+
+    @model_validator(mode="after")
+    def _feasible(self) -> Self:
+        self.limit_tree(self.walk_length)
+        return self
+
+
+class DyGFormerConfig(StreamConfig):
+    search_space: ClassVar[Space] = {**StreamConfig.search_space, "length": (32, 64, 128)}
+
+    layers: Layers = 2
+    heads: PositiveInt = 2
+    channel_width: Width = 50
+    patch: PositiveInt = 2
+    length: int = Field(64, ge=2, le=8192)
+    padding: Literal["full", "batch"] = "full"  # `batch` needs `protocol: dyglib`
+
+    @model_validator(mode="after")
+    def _feasible(self) -> Self:
+        _require_multiple("length", self.length, "patch", self.patch)
+        _require_multiple("4 * channel_width", 4 * self.channel_width, "heads", self.heads)
+        return self
+
+
+def _require_multiple(name: str, value: int, other: str, divisor: int) -> None:
+    if value % divisor:
+        raise ValueError(f"{name} must be a multiple of {other}")

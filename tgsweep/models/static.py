@@ -30,19 +30,15 @@ class Static(Model):
         self.as_source = nn.Linear(2 * config.width + 1, config.width)
         self.as_destination = nn.Linear(2 * config.width + 1, config.width)
         self.register_buffer("trained", torch.zeros(graph.nodes + 1, dtype=torch.bool))
+        self.floats_per_pair = 4 * (config.neighbors + 4) * config.width
 
     def fit(self, training: Revealed) -> None:
         self.trained.index_fill_(0, torch.cat([training.src, training.dst]), True)
 
     def score(self, past: History, queries: Queries) -> Tensor:
-        block = max(1, 2**14 // queries.candidates.shape[1])
-        rows = [slice(start, start + block) for start in range(0, len(queries.src), block)]
-        return torch.cat([self._score(past.select(part), queries, part) for part in rows])
-
-    def _score(self, past: History, queries: Queries, rows: slice) -> Tensor:
-        source = self.as_source(self._describe(past, queries.src[rows]))  # [Q, width]
-        source = source * take(self.relations, queries.rel[rows])
-        destination = self.as_destination(self._describe(past, queries.candidates[rows]))
+        source = self.as_source(self._describe(past, queries.src))  # [Q, width]
+        source = source * take(self.relations, queries.rel)
+        destination = self.as_destination(self._describe(past, queries.candidates))
         return (destination * source[:, None]).sum(-1)
 
     def _describe(self, past: History, nodes: Tensor) -> Tensor:

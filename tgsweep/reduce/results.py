@@ -48,10 +48,11 @@ def result_rows(
         time_slices(predictions, config.by_time, dataset.ticks_per_unit) if config.by_time else (),
         relation_slices(predictions, dataset.relations) if config.by_relation else (),
     )
+    pooling: Averaging = "batch" if run["protocol"] == "dyglib" else "event"
     measures: list[tuple[Ties, Averaging, Metric]] = [
         *product(config.ties_for(dataset.official), config.averaging, RANK_METRICS),
         # These pool all pairs, and have one way of treating ties.
-        *(("expected", "event", metric) for metric in POOLED_METRICS if predictions.sampled),
+        *(("expected", pooling, metric) for metric in POOLED_METRICS if predictions.sampled),
     ]
     for name, part in slices:
         about = {"count": len(part), "thin": len(part) < THIN, "rivals": part.rivals.mean()}

@@ -139,6 +139,16 @@ class SweepFolder:
     def save_checkpoint(self, trial: str, checkpoint: bytes) -> None:
         self.write(f"checkpoints/{trial}.pt", checkpoint)
 
+    def paused_checkpoint(self, trial: str) -> bytes | None:
+        path = self.path / f"checkpoints/{trial}.paused.pt"
+        return path.read_bytes() if path.exists() else None
+
+    def save_paused_checkpoint(self, trial: str, checkpoint: bytes) -> None:
+        self.write(f"checkpoints/{trial}.paused.pt", checkpoint)
+
+    def drop_paused_checkpoint(self, trial: str) -> None:
+        (self.path / f"checkpoints/{trial}.paused.pt").unlink(missing_ok=True)
+
     def has_predictions(self, trial: str, protocol: Protocol) -> bool:
         return (self.path / _predictions_name(trial, protocol)).exists()
 

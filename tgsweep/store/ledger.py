@@ -17,19 +17,20 @@ class Ledger:
     def answers(self, job: Job) -> bool:
         trial = job.spec.id
         record = self._folder.record(trial)
-        if not (record and record.training and self._folder.has_checkpoint(trial)):
+        if not (record and record.validation is not None and self._folder.has_checkpoint(trial)):
             return False
         if job.protocols:
             return not self._missing(job, record)
-        self.validation[trial] = record.training.validation
+        self.validation[trial] = record.validation
         if record.error:  # from a test, which is tried again if it is still wanted
             self._folder.save_record(record.model_copy(update={"error": None}))
         return True
 
     def ready_to_send(self, job: Job) -> Job:
-        """A test gets its checkpoint, and drops the protocols that are already stored."""
+        """A test gets its checkpoint, and drops the protocols that are already stored. Training
+        goes on from where it paused."""
         if not job.protocols:
-            return job
+            return replace(job, checkpoint=self._folder.paused_checkpoint(job.spec.id))
         missing = self._missing(job, self._trained(job)) or job.protocols
         return replace(job, protocols=missing, checkpoint=self._folder.checkpoint(job.spec.id))
 
@@ -43,12 +44,14 @@ class Ledger:
             record.evaluation_usage = outcome.usage or record.evaluation_usage
         else:
             record = Record(spec=job.spec, finished=time.time(), training_usage=outcome.usage)
-            if outcome.training and outcome.checkpoint is not None:
+            record.training = outcome.training
+            if record.validation is not None and outcome.checkpoint is not None:
                 self._folder.save_checkpoint(trial, outcome.checkpoint)
-                record.training = outcome.training
-                self.validation[trial] = outcome.training.validation
+                self.validation[trial] = record.validation
         record.error = outcome.error
         self._folder.save_record(record)
+        if not outcome.error:
+            self._folder.drop_paused_checkpoint(trial)
         return record
 
     def _trained(self, job: Job) -> Record:

@@ -46,7 +46,9 @@ def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
     if given := dataset.given_negatives:
         files["negative_offsets.parquet"] = encode({"offset": given.offsets})
         files["negatives.parquet"] = encode({"node": given.values})
-    files["nodes.parquet"] = encode({"label": stream.labels, "features": stream.node_feature_table})
+    masked = {} if dataset.held_out is None else {"held_out": dataset.held_out}
+    nodes = {"label": stream.labels, "features": stream.node_feature_table, **masked}
+    files["nodes.parquet"] = encode(nodes)
     files["events.parquet"] = encode(vars(stream.events))
     about = {
         "relations": stream.relation_labels,
@@ -72,4 +74,6 @@ def decode_dataset(folder: Path) -> Dataset:
         about["ticks_per_unit"],
         nodes["features"],
     )
-    return Dataset(stream, about["val_time"], about["test_time"], given)
+    return Dataset(
+        stream, about["val_time"], about["test_time"], given, held_out=nodes.get("held_out")
+    )

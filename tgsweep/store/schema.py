@@ -91,6 +91,10 @@ class Record(BaseModel):
     error: str | None = None  # of the latest job
 
     @property
+    def validation(self) -> float | None:
+        return self.training.validation if self.training else None
+
+    @property
     def state(self) -> State:
         return "failed" if self.error else "done"
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    NonNegativeFloat,
     PositiveInt,
     TypeAdapter,
     ValidationError,
@@ -17,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from tgsweep.data.samplers import Negatives
 from tgsweep.data.sources import Source
 from tgsweep.errors import unknown
 from tgsweep.evaluation.protocol import EvaluationConfig, Validation
@@ -25,6 +27,7 @@ from tgsweep.models.configs import ModelConfig
 from tgsweep.models.space import Range, Space
 from tgsweep.settings import Name, OneOrMore, Scalar, Seed, Seeds, Settings, explain
 
+ATTEMPTS = 3  # at a job whose worker dies, and at starting a worker
 MAX_TRIALS = 1_000_000
 _CHECKED_COMBINATIONS = 2000
 
@@ -85,6 +88,10 @@ class ModelEntry(Settings):
         """Infinite with a range."""
         sizes = (len(each) if isinstance(each, tuple) else math.inf for each in self.space.values())
         return math.prod(sizes)
+
+    def may_be(self, name: str, value: Scalar) -> bool:
+        given = self.params.get(name)
+        return value in given if isinstance(given, tuple) else given == value
 
     def is_integer(self, name: str) -> bool:
         return self.config.model_fields[name].annotation is int
@@ -150,6 +157,7 @@ class Resources(Settings):
     workers: PositiveInt | None = None  # at most; by default as many as the cluster fits
     threads: PositiveInt = 1  # per worker
     trials_per_gpu: int = Field(8, ge=1, le=32)
+    checkpoint_seconds: NonNegativeFloat = 600  # the most training that a crash can lose
 
 
 class SweepConfig(Settings):
@@ -160,7 +168,7 @@ class SweepConfig(Settings):
     validation: Validation = Validation()
     evaluation: EvaluationConfig = EvaluationConfig()
     variants: tuple[tuple[str, ...], ...] = ()  # lists of datasets to compare with each other
-    protocol: Literal["strict"] = "strict"
+    protocol: Literal["strict", "dyglib"] = "strict"
     resources: Resources = Resources()
 
     @model_validator(mode="after")
@@ -188,6 +196,32 @@ class SweepConfig(Settings):
         total = sum(map(len, data_seeds.values())) * sum(map(self.trials_of, self.models))
         if total > MAX_TRIALS:
             raise ValueError(f"this is {total:,} trials, and the limit is {MAX_TRIALS:,}")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_protocol(self) -> Self:
+        if self.protocol == "strict":
+            if any(model.may_be("padding", "batch") for model in self.models):
+                raise ValueError(
+                    "`padding: batch` lets a score see its batch, so it needs `protocol: dyglib`"
+                )
+            return self
+        plain = [Negatives(sampler=name) for name in ("random", "historical", "inductive")]
+        departures = {
+            "validation": self.validation != Validation(),
+            "evaluation.history": self.evaluation.history != ("online",),
+            "evaluation.negatives": not set(self.evaluation.negatives_for(None)) <= set(plain),
+            "a model's training negatives": any(
+                model.may_be("negatives", "historical") or model.may_be("replace", "both")
+                for model in self.models
+            ),
+        }
+        for option, departs in departures.items():
+            if departs:
+                raise ValueError(
+                    f"`protocol: dyglib` fixes {option}: it is online, with one random, historical "
+                    "or inductive negative per event, and trains and stops on random ones"
+                )
         return self
 
     def seeds_of(self, model: ModelEntry) -> list[int | None]:

@@ -1,7 +1,7 @@
 """Runs whatever a sweep folder still lacks. Launching and resuming are the same thing here."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from tgsweep.store.folder import SweepFolder
 from tgsweep.store.ledger import Ledger
 from tgsweep.store.schema import Cell, Configuration, Record
 from tgsweep.sweep.cluster import Cluster
-from tgsweep.sweep.config import ModelEntry, SweepConfig
+from tgsweep.sweep.config import ATTEMPTS, ModelEntry, SweepConfig
 from tgsweep.sweep.progress import Kind, Listener, Progress
 from tgsweep.sweep.search import Point, Search
 from tgsweep.trial.spec import Job, Outcome, TrialSpec
@@ -21,6 +21,7 @@ from tgsweep.trial.spec import Job, Outcome, TrialSpec
 # Yields jobs, and is resumed once all of them have ended.
 Stages = Generator[list[Job], None, None]
 JobKey = tuple[str, tuple[Protocol, ...]]
+_FIRST = (-1,)  # a priority
 
 
 @dataclass(eq=False)
@@ -44,6 +45,8 @@ class Driver:
         self._arrivals = count()
         self._waiters: dict[JobKey, list[_Pursuit]] = {}
         self._failed: set[JobKey] = set()  # in this run; not tried again until the next
+        self._deaths: Counter[JobKey] = Counter()
+        self._spent: dict[JobKey, float] = defaultdict(float)  # seconds, before a job paused
         self._ledger = Ledger(folder)
 
         models = {model.label: model for model in config.models}
@@ -85,7 +88,8 @@ class Driver:
             # Retracing a finished search must not take back what the folder says about it.
             if cell.configurations != before.configurations[: len(proposed)]:
                 self._folder.save_cell(cell)
-            yield [Job(spec) for runs in specs for spec in runs]
+            seconds = self._config.resources.checkpoint_seconds
+            yield [Job(spec, seconds=seconds) for runs in specs for spec in runs]
             search.tell([self._mean_validation(runs) for runs in specs])
         cell.selected = search.best()
         if cell != before:
@@ -129,9 +133,8 @@ class Driver:
         heapq.heappush(self._queue, ((*priority, next(self._arrivals)), job))
 
     def _work_off_queue(self) -> None:
-        from tgsweep.sweep.pool import ATTEMPTS, Shards, Workers  # Ray is imported once set up
+        from tgsweep.sweep.pool import Shards, Workers  # Ray is imported once set up
 
-        deaths: Counter[JobKey] = Counter()
         running = 0
         with (
             closing(Shards(self._folder.path)) as shards,
@@ -147,17 +150,28 @@ class Driver:
                     running += 1
                 for job, outcome in workers.collect(timeout=0.5):
                     running -= 1
-                    if isinstance(outcome, Outcome):
-                        self._finish(job, outcome)
-                        continue
-                    deaths[_key(job)] += 1
-                    if deaths[_key(job)] < ATTEMPTS:
-                        self._enqueue(job, (-1,))
-                    else:
-                        cause = f"its worker died {ATTEMPTS} times, perhaps out of memory"
-                        self._finish(job, Outcome(error=f"{cause}\n{outcome}"))
+                    self._receive(job, outcome)
                 self._progress.lanes = workers.lanes
                 self._listener.update(self._progress)
+
+    def _receive(self, job: Job, outcome: Outcome | Exception) -> None:
+        key = _key(job)
+        if isinstance(outcome, Exception):
+            self._deaths[key] += 1
+            if self._deaths[key] < ATTEMPTS:
+                self._enqueue(job, _FIRST)
+            else:
+                cause = f"its worker died {ATTEMPTS} times, perhaps out of memory"
+                self._finish(job, Outcome(error=f"{cause}\n{outcome}"))
+            return
+        assert outcome.usage
+        outcome.usage.seconds += self._spent.pop(key, 0.0)
+        if outcome.paused and outcome.checkpoint:
+            self._folder.save_paused_checkpoint(job.spec.id, outcome.checkpoint)
+            self._spent[key], self._deaths[key] = outcome.usage.seconds, 0
+            self._enqueue(job, _FIRST)
+        else:
+            self._finish(job, outcome)
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         record, key = self._ledger.enter(job, outcome), _key(job)

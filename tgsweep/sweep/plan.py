@@ -26,7 +26,7 @@ Loaded = tuple[DatasetEntry, Dataset]
 def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
     for source in config.datasets:
         for data_seed in source.data_seeds:
-            dataset = load(source, data_seed)
+            dataset = load(source, data_seed, dyglib=config.protocol == "dyglib")
             try:
                 _check_negatives(config, dataset)
             except InputError as error:

@@ -12,10 +12,9 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tgsweep.errors import ClusterError, InputError
-from tgsweep.sweep.config import Resources
+from tgsweep.sweep.config import ATTEMPTS, Resources
 from tgsweep.trial.spec import Job, Outcome
 
-ATTEMPTS = 3  # at a job whose worker dies, and at starting a worker
 _CPUS_PER_SHARD_SERVER = 8
 
 Reference = Any  # a ray.ObjectRef

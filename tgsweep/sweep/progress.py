@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tgsweep.store.folder import SweepFolder
 
 Kind = tuple[str, str, bool]  # dataset checksum, model, and whether the job is a test
+_TEST_SHARE = 0.2  # of a training's time, until one test has been timed
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Progress:
         for kind, count in (+self.remaining).items():
             if kind not in means and kind[1] not in by_model:
                 return None
-            total += count * means.get(kind, by_model.get(kind[1], 0.0))
+            guess = by_model.get(kind[1], 0.0) * (_TEST_SHARE if kind[2] else 1)
+            total += count * means.get(kind, guess)
         return total / max(1, min(self.lanes, self.remaining.total()))
 
 

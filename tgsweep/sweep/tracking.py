@@ -130,7 +130,9 @@ class _Experiment:
                 self._id, started, {_TRIAL: spec.id}, name[-250:]
             ).info.run_id
 
-        points = [(name, value, 0) for name, value in (final or {}).items()]
+        points: list[tuple[str, float | None, int]] = [
+            (name, value, 0) for name, value in (final or {}).items()
+        ]
         if training := record.training:
             for step, epoch in enumerate(training.curve, 1):
                 points += [("epoch.loss", epoch.loss, step)]
@@ -141,10 +143,15 @@ class _Experiment:
                 ("train_steps", training.steps, 0),
                 ("train_seconds", training.seconds, 0),
             ]
-        params = {**spec.params, "model": spec.model, "seed": spec.seed, "data_checksum": spec.data}
+        params = spec.params | spec.model_dump(include={"model", "seed", "protocol"})
+        params["data_checksum"] = spec.data
         self._client.log_batch(
             run,
-            [Metric(_metric_name(name), value, ended, step) for name, value, step in points],
+            [
+                Metric(_metric_name(name), value, ended, step)
+                for name, value, step in points
+                if value is not None
+            ],
             [Param(name, str(value)) for name, value in params.items()],
             [RunTag(name, "" if value is None else str(value)) for name, value in tags.items()],
         )

@@ -1,107 +1,22 @@
-"""The one training loop."""
+"""The one training loop: epochs, validation, early stopping, and pausing between epochs."""
 
 import copy
 import math
-import time
+from time import perf_counter
 from typing import Any
 
-import torch
-from torch import nn
-
-from tgsweep.data.negatives import TrainingNegatives
 from tgsweep.data.shards import Shard, Task
 from tgsweep.evaluation.metrics import measure
-from tgsweep.evaluation.protocol import Validation
+from tgsweep.evaluation.protocol import Averaging, Validation
 from tgsweep.evaluation.replay import Replay, observe_split
-from tgsweep.evaluation.scorers import score_candidates
-from tgsweep.evaluation.steps import (
-    WAIT,
-    MakePass,
-    Rows,
-    Work,
-    divide,
-    eager_pass,
-    exact_rows,
-    revealed,
-    windows,
-)
-from tgsweep.graph.events import Span
-from tgsweep.graph.history import History
+from tgsweep.evaluation.steps import MakePass, Work, eager_pass, exact_rows, revealed
 from tgsweep.models.base import Model
 from tgsweep.models.configs import TrainedConfig
+from tgsweep.training.stopping import improves, is_over
 from tgsweep.training.summary import Epoch, Training
+from tgsweep.training.trainer import Trainer
 
 State = dict[str, Any]
-
-
-class Trainer:
-    """Epochs of Adam on binary cross-entropy, in time order."""
-
-    def __init__(
-        self,
-        model: Model,
-        config: TrainedConfig,
-        shard: Shard,
-        seed: int,
-        make_pass: MakePass = eager_pass,
-    ) -> None:
-        shard = shard.collapsed() if config.timeless else shard
-        index, span = shard.index, shard.spans["train"]
-        self._lookahead = int(config.timeless)  # ticks: the collapsed graph sees itself
-        self._model, self._index, self._seed = model, index, seed
-        self._ratio = config.negative_ratio
-        sampler = (config.negatives == "historical", config.replace == "both")
-        self._negatives = index.derived(
-            ("training negatives", sampler), lambda: TrainingNegatives(index, span, *sampler)
-        )
-        self._optimizer = torch.optim.Adam(
-            model.parameters(), config.lr, fused=True, capturable=index.device.type == "cuda"
-        )
-        # On the device and changed in place, so that a captured step sees them.
-        self._epoch = torch.zeros((), dtype=torch.int64, device=index.device)
-        self._loss = torch.zeros((), dtype=torch.float64, device=index.device)
-        self.steps = [
-            step
-            for window in windows(shard.host_time, span, config.batch_size)
-            for step in divide(
-                window,
-                round(window.size / config.batch_size),
-                window if model.stateful else Span(0, 0),
-            )
-        ]
-        self._pass = make_pass(self._step, self.steps, index.device)
-
-    def epoch(self) -> Work[float]:
-        """The mean loss of its steps."""
-        self._model.train()
-        self._model.reset()
-        self._epoch += 1
-        self._loss.zero_()
-        yield from self._pass()
-        yield WAIT
-        loss = self._loss.item() / len(self.steps)
-        if not math.isfinite(loss):
-            raise FloatingPointError(f"training diverged: the loss is {loss}; try a lower lr")
-        return loss
-
-    def _step(self, batch: Rows | None, reveal: Rows | None) -> None:
-        assert batch
-        time = self._index.time[batch.ids]
-        candidates = self._negatives.draw(batch.ids, self._ratio, self._seed, self._epoch)
-        past = History(self._index, time + self._lookahead, batch.fixed_shapes)
-        logits = score_candidates(self._model, past, time, candidates)  # [B, 1 + ratio]
-        true = torch.arange(logits.shape[1], device=time.device) == candidates.answer[:, None]
-        weight = ((true | candidates.rival) & batch.valid[:, None]).to(logits.dtype)
-        loss = nn.functional.binary_cross_entropy_with_logits(
-            logits, true.to(logits.dtype), weight / weight.sum(), reduction="sum"
-        )
-        self._optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        with torch.no_grad():
-            self._loss += loss
-            if reveal:  # before the update: messages come from the weights that scored
-                self._model.observe(revealed(self._index, reveal))
-        self._optimizer.step()
 
 
 def train(
@@ -111,36 +26,57 @@ def train(
     validation: Validation,
     seed: int,
     make_pass: MakePass = eager_pass,
+    paused: State | None = None,
+    seconds: float = math.inf,
 ) -> Work[tuple[Training, State]]:
-    """Keeps the best epoch's state as it was at the end of the training split."""
-    config, span = model.config, shard.spans["train"]
-    model.fit(revealed(shard.index, exact_rows(span, shard.index.device)))
+    """Returns the best epoch's state as it was at the end of the training split.
+
+    After `seconds` it pauses instead: the summary has no validation value yet, and the state is
+    all that `paused` needs to go on exactly as if it had not.
+    """
+    config, seen, begun = model.config, shard.without_held_out(), perf_counter()
+    model.fit(revealed(seen.index, exact_rows(seen.spans["train"], seen.index.device)))
     replay = Replay(model, shard, task, validation.history, make_pass=make_pass)
 
-    def validate() -> Work[tuple[float, State]]:
-        state = copy.deepcopy(model.state_dict())
-        value = measure((yield from replay.run())["time-aware"], validation.metric)
+    def validate() -> Work[dict[str, float | None]]:
+        predictions = (yield from replay.run())["time-aware"]
+        averaging: Averaging = "batch" if shard.dyglib else "event"
+        value = measure(predictions, validation.metric, averaging=averaging)
         if value is None:
             raise ValueError("no validation query has a negative: every pair is true")
-        return value, state
+        auroc = measure(predictions, "auroc", averaging=averaging) if shard.dyglib else None
+        return {"validation": value, "auroc": auroc}
 
     if not isinstance(config, TrainedConfig):
         model.reset()
-        yield from observe_split(model, shard, span)
-        value, state = yield from validate()
-        return Training(validation=value), state
+        yield from observe_split(model, seen, seen.spans["train"])
+        state = copy.deepcopy(model.state_dict())
+        return Training(validation=(yield from validate())["validation"]), state
 
-    trainer = Trainer(model, config, shard, seed, make_pass)
-    summary, best = Training(validation=-math.inf), {}
-    for epoch in range(1, config.epochs + 1):
-        started = time.perf_counter()
+    trainer = Trainer(model, config, seen, seed, make_pass)
+    summary, best = Training(), {}
+    if paused:
+        summary, best = Training.model_validate(paused["summary"]), paused["best"]
+        trainer.load_state_dict(paused["trainer"])
+    while True:
+        started = perf_counter()
         loss = yield from trainer.epoch()
-        summary.seconds += time.perf_counter() - started
+        summary.seconds += perf_counter() - started
         summary.steps += len(trainer.steps)
-        value, state = yield from validate()
-        summary.curve.append(Epoch(loss=loss, validation=value))
-        if value > summary.validation + config.tolerance:
-            summary.validation, summary.best_epoch, best = value, epoch, state
-        elif epoch - summary.best_epoch >= config.patience:
+        state = copy.deepcopy(model.state_dict())  # before validation adds to its memory
+        measured = (yield from validate()) if config.stop_on == "validation" else {}
+        epoch = Epoch.model_validate({"loss": loss, **measured})
+        if not summary.curve or improves(epoch, summary.curve[summary.best_epoch - 1], config):
+            summary.best_epoch, best = len(summary.curve) + 1, state
+        summary.curve.append(epoch)
+        if is_over(summary.curve, summary.best_epoch, config):
             break
+        if perf_counter() - begun >= seconds:
+            progress = {"summary": summary.model_dump(), "trainer": trainer.state_dict()}
+            return summary, {**progress, "best": best}
+
+    summary.validation = summary.curve[summary.best_epoch - 1].validation
+    if summary.validation is None:
+        model.load_state_dict(best)
+        summary.validation = (yield from validate())["validation"]
     return summary, best

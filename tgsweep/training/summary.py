@@ -5,11 +5,12 @@ from pydantic import BaseModel
 
 class Epoch(BaseModel):
     loss: float
-    validation: float
+    validation: float | None = None  # not measured when stopping on the loss
+    auroc: float | None = None  # only DyGLib's stopping rule asks for it
 
 
 class Training(BaseModel):
-    validation: float  # of the kept epoch: the number that the search sees
+    validation: float | None = None  # of the kept epoch, once training is over; the search sees it
     best_epoch: int = 0  # from 1; 0 for a model without weights
     curve: list[Epoch] = []
     steps: int = 0

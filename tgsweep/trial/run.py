@@ -37,12 +37,16 @@ def pass_for(device: torch.device) -> MakePass:
 def run_job(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Work[Outcome]:
     spec, device = job.spec, shard.index.device
     model = build_model(spec, shard)
+    state = None
     if job.checkpoint is not None:
-        model.load_state_dict(torch.load(io.BytesIO(job.checkpoint), device, weights_only=True))
+        state = torch.load(io.BytesIO(job.checkpoint), device, weights_only=True)
+    if job.protocols:
+        assert state is not None
+        model.load_state_dict(state)
         return (yield from _evaluate(model, shard, tasks, job.protocols))
-    task = tasks[job.tasks[0]]
+    task, seed = tasks[job.tasks[0]], spec.seed or 0
     training, state = yield from train(
-        model, shard, task, spec.validation, spec.seed or 0, pass_for(device)
+        model, shard, task, spec.validation, seed, pass_for(device), state, job.seconds
     )
     checkpoint = io.BytesIO()
     torch.save(state, checkpoint)

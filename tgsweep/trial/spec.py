@@ -1,5 +1,6 @@
 """What is asked of a worker, and what it answers. None of it needs PyTorch."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,7 +24,7 @@ class TrialSpec(Settings):
     params: dict[str, Scalar]  # all of them, defaults included
     seed: int | None  # None for a model without randomness
     validation: Validation = Validation()
-    protocol: Literal["strict"] = "strict"
+    protocol: Literal["strict", "dyglib"] = "strict"
 
     @property
     def id(self) -> str:
@@ -36,7 +37,8 @@ class Job:
 
     spec: TrialSpec
     protocols: tuple[Protocol, ...] = ()
-    checkpoint: bytes | None = None
+    checkpoint: bytes | None = None  # to evaluate, or to go on training from
+    seconds: float = math.inf  # of training, after which it pauses at the end of the epoch
 
     @property
     def tasks(self) -> list[TaskKey]:
@@ -71,3 +73,7 @@ class Outcome:
     evaluations: list[tuple[Evaluation, Predictions]] = field(default_factory=list)
     error: str | None = None  # a one-line cause, then the traceback
     usage: Usage | None = None
+
+    @property
+    def paused(self) -> bool:
+        return self.training is not None and self.training.validation is None

@@ -1,60 +1,116 @@
 """Temporal graph attention, as DyGLib computes it."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor, nn
 
-from tgsweep.models.layers.basic import narrowed_linear
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.tensors import take
+from tgsweep.models.configs import AttentionConfig
+from tgsweep.models.layers.basic import Dropout, TimeEncoder, join, narrowed_linear
+from tgsweep.models.layers.neighbors import NeighborSampler
+from tgsweep.models.layers.pooling import pool_slots, project_heads
+from tgsweep.models.layers.sharing import representatives
+
+# Nodes of any shape, as a table of base vectors and each node's row in it.
+BaseVectors = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class TemporalAttention(nn.Module):
-    """One layer: a node attends to its neighbour slots, then merges with its base vector."""
+    """One layer: a node attends to its neighbour slots, then merges with its base vector.
+
+    Its input and the base vectors may be narrower than `width`, as if padded with zeros.
+    """
 
     def __init__(
-        self,
-        width: int,
-        time_width: int,
-        edge_features: int,
-        edge_width: int,
-        heads: int,
-        dropout: float,
+        self, config: AttentionConfig, graph: GraphInfo, input_width: int, base_width: int
     ) -> None:
         super().__init__()
-        inner = width + time_width
-        self.heads = heads
-        self.slot_widths = [width, edge_features, time_width]
-        self.query = nn.Linear(inner, inner, bias=False)
-        self.key = narrowed_linear(inner + edge_features, inner, inner + edge_width, bias=False)
-        self.value = narrowed_linear(inner + edge_features, inner, inner + edge_width, bias=False)
+        self.width, self.heads = config.width_for(graph), config.heads
+        inner, own = self.width + config.time_width, input_width + config.time_width
+        slot, full_slot = own + graph.edge_features, inner + config.edge_width_for(graph)
+        self.query = narrowed_linear(own, inner, inner, bias=False)
+        self.key = narrowed_linear(slot, inner, full_slot, bias=False)
+        self.value = narrowed_linear(slot, inner, full_slot, bias=False)
         self.out = nn.Linear(inner, inner)
         self.norm = nn.LayerNorm(inner)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(config.dropout)
         self.merge = nn.Sequential(
-            nn.Linear(inner + width, width), nn.ReLU(inplace=True), nn.Linear(width, width)
+            narrowed_linear(inner + base_width, self.width, inner + self.width),
+            nn.ReLU(inplace=True),
+            nn.Linear(self.width, self.width),
         )
 
     def forward(
         self,
-        own: Tensor,  # [M, width], from the layer below
-        base: Tensor,  # [M, width]
-        now: Tensor,  # [time_width], the encoding of age 0
-        slots: tuple[Tensor, Tensor, Tensor],  # [M, K, ·]: neighbour, edge features, age
+        own: Tensor,  # [M, input width], from the layer below
+        base: Tensor,  # [M, base width]
+        now: Tensor,  # [time width], the encoding of age 0
+        slots: Sequence[Tensor],  # [M, K, ·]: neighbour, edge features, age
         valid: Tensor,  # [M, K]
     ) -> Tensor:  # [M, width]
-        rows, width = own.shape
+        width = own.shape[1]
         own_weight, time_weight = self.query.weight.split([width, len(now)], 1)
-        query = nn.functional.linear(own, own_weight, time_weight @ now).view(rows, self.heads, -1)
-        chunk = query.shape[-1]
-        # No slot is ever projected: q·(W c) = (Wᵀq)·c, and Σ a (W c) = W (Σ a c).
-        key_weight = self.key.weight.view(self.heads, chunk, -1) * chunk**-0.5
-        probe = (query.transpose(0, 1) @ key_weight).transpose(0, 1)  # [M, H, slot width]
-        pairs = zip(probe.split(self.slot_widths, -1), slots, strict=True)
-        first, *others = (part @ slot.mT for part, slot in pairs if slot.shape[-1])
-        # Not -inf: a node without neighbours attends evenly to its padding.
-        logits = sum(others, first).where(valid[:, None], -1e10)  # [M, H, K]
-        attention = self.dropout(logits.softmax(-1))
-        pooled = torch.cat([attention @ slot for slot in slots if slot.shape[-1]], -1)
-        value_weight = self.value.weight.view(self.heads, chunk, -1)
-        attended = (pooled.transpose(0, 1) @ value_weight.mT).transpose(0, 1).reshape(rows, -1)
-        residual = torch.cat([own, now.expand(rows, -1)], 1)
-        normed = self.norm(self.dropout(self.out(attended)) + residual)
-        return self.merge(torch.cat([normed, base], 1))
+        query = time_weight @ now  # without features, the whole of every node's first query
+        query = nn.functional.linear(own, own_weight, query) if width else query[None]
+        query = query.unflatten(1, (self.heads, -1))
+        pooled, _ = pool_slots(query, self.key.weight, slots, valid, self.dropout)
+        if (self.heads - 1) * pooled.shape[-1] < self.out.in_features:  # one product is cheaper
+            out = self.out.weight.unflatten(1, (self.heads, -1)).transpose(0, 1)
+            folded = (out @ self.value.weight.unflatten(0, (self.heads, -1))).transpose(0, 1)
+            attended = nn.functional.linear(pooled.flatten(1), folded.flatten(1), self.out.bias)
+        else:
+            attended = self.out(project_heads(pooled, self.value.weight).flatten(1))
+        residual = nn.functional.pad(now, (self.width, 0))
+        if width:
+            residual = residual + nn.functional.pad(own, (0, len(residual) - width))
+        return self.merge(join(self.norm(self.dropout(attended) + residual), base))
+
+
+class GraphAttention(nn.Module):
+    """Layers of temporal attention, each reaching one hop further back in time."""
+
+    def __init__(self, config: AttentionConfig, graph: GraphInfo, base_width: int) -> None:
+        super().__init__()
+        self.graph = graph
+        self.sampler = NeighborSampler(config, graph)
+        self.layers = nn.ModuleList(
+            TemporalAttention(
+                config, graph, config.width_for(graph) if depth else base_width, base_width
+            )
+            for depth in range(config.layers)
+        )
+        slot = base_width + graph.edge_features + 3 * config.time_width
+        row = config.neighbors * slot + 12 * (config.width_for(graph) + config.time_width)
+        self.floats_per_embedding = (config.neighbors + 1) ** (config.layers - 1) * row
+
+    def forward(
+        self,
+        past: History,
+        nodes: Tensor,  # [M]
+        time: Tensor,  # [M]
+        base_of: BaseVectors,
+        clock: TimeEncoder,
+        depth: int | None = None,
+    ) -> Tensor:  # [M, width]
+        depth = depth or len(self.layers)
+        recent = self.sampler(past, nodes)  # [M, K]
+        if depth == 1:
+            table, row = base_of(torch.cat([nodes[:, None], recent.node], 1))
+            own = base = take(table, row[:, 0])
+            others = take(table, row[:, 1:])
+        else:
+            base = take(*base_of(nodes))
+            own = self(past, nodes, time, base_of, clock, depth - 1)
+            # A neighbour's vector depends only on the event and which end of it that node is.
+            ends = recent.event * (self.graph.nodes + 1) + recent.node
+            slot, place = representatives(ends, past.fixed_shapes)
+            then = recent.time.flatten()[slot]
+            earlier = past.select(slot // recent.node.shape[1], then)
+            others = take(
+                self(earlier, recent.node.flatten()[slot], then, base_of, clock, depth - 1), place
+            )
+        slots = (others, recent.features, clock(time[:, None], recent.time))
+        return self.layers[depth - 1](own, base, clock.at_zero(), slots, recent.valid)

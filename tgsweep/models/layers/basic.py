@@ -1,7 +1,13 @@
-"""Linear layers and the time encoder."""
+"""Linear layers, dropout and the time encoder."""
+
+import math
+import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from tgsweep.graph.events import GraphInfo
 
 
 def narrowed_linear(inputs: int, outputs: int, fan_in: int, bias: bool = True) -> nn.Linear:
@@ -9,10 +15,15 @@ def narrowed_linear(inputs: int, outputs: int, fan_in: int, bias: bool = True) -
 
     Such columns never get a gradient. The rest start as they would in the whole layer.
     """
-    layer = nn.Linear(inputs, outputs, bias)
+    with warnings.catch_warnings(action="ignore"):  # about a layer with no column left
+        layer = nn.Linear(inputs, outputs, bias)
     for weights in layer.parameters():
         nn.init.uniform_(weights, -(fan_in**-0.5), fan_in**-0.5)
     return layer
+
+
+def mlp(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
 
 
 def add_features(vectors: Tensor, features: Tensor) -> Tensor:
@@ -27,19 +38,55 @@ def join(*parts: Tensor) -> Tensor:
     return present[0] if len(present) == 1 else torch.cat(present, -1)
 
 
+class Dropout(nn.Dropout):
+    """On the CPU, cuts four 16-bit draws from each random word: PyTorch's own draws a word per
+    element, and then takes longer than the matrix products around it."""
+
+    @property
+    def active(self) -> bool:
+        return self.training and self.p > 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.active or input.device.type != "cpu":
+            return super().forward(input)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        words = input.new_empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)
+        kept = (draws >= dropped - 2**15).view(torch.uint8).to(input.dtype)
+        return input * kept.mul_(2**16 / (2**16 - dropped))
+
+
 class TimeEncoder(nn.Module):
     """cos(w·age + b), with frequencies from 1 down to 1e-9 per time unit."""
 
-    def __init__(self, width: int, trainable: bool) -> None:
+    def __init__(self, graph: GraphInfo, width: int, trainable: bool) -> None:
         super().__init__()
+        self.graph = graph
         frequencies = torch.logspace(0, -9, width, dtype=torch.float64).float()
         self.weight = nn.Parameter(frequencies, trainable)
         self.bias = nn.Parameter(torch.zeros(width), trainable)
 
-    def forward(self, age: Tensor) -> Tensor:  # [...] -> [..., width]
-        # As a matrix product, the gradient needs no temporary of the output's size.
-        phase = torch.addmm(self.bias, age.reshape(-1, 1), self.weight[None])
-        return phase.cos().view(*age.shape, -1)
+    def forward(self, later: Tensor, earlier: Tensor) -> Tensor:  # [...] ticks -> [..., width]
+        age = self.graph.elapsed(later, earlier)
+        return _Cosine.apply(age.flatten(), self.weight, self.bias).unflatten(0, age.shape)
 
     def at_zero(self) -> Tensor:  # [width]
         return self.bias.cos()
+
+
+class _Cosine(torch.autograd.Function):
+    """Whole turns are dropped first, since a large angle takes the cosine's slow path. That rounds
+    no more than the product itself. The gradient needs one temporary, where autograd has four."""
+
+    @staticmethod
+    def forward(ctx: Any, age: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        turns = torch.addcmul(bias / math.tau, age[:, None], weight / math.tau)
+        angle = turns.frac_().mul_(math.tau)
+        ctx.save_for_backward(age, angle)
+        return angle.cos() if any(ctx.needs_input_grad) else angle.cos_()
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> Any:
+        age, angle = ctx.saved_tensors
+        by_weight, by_bias = -torch.stack([age, torch.ones_like(age)]) @ angle.sin().mul_(outer[0])
+        return None, by_weight, by_bias

@@ -8,8 +8,8 @@ from tgsweep.graph.tensors import take
 from tgsweep.models.layers.basic import narrowed_linear
 
 
-class GatedMemory(nn.Module):
-    """A message waits until its node is read, so that the GRU which digests it gets a gradient.
+class Memory(nn.Module):
+    """A message waits until its node is read, so that the cell which digests it gets a gradient.
 
     A message is [own state; partner's state; encoded age; edge features]. Its first part is also
     the node's stored state, so one table holds both.
@@ -19,13 +19,16 @@ class GatedMemory(nn.Module):
     pending: Tensor  # [N + 1]; False until a node's first event
     updated: Tensor  # [N + 1], the tick of each message
 
-    def __init__(self, graph: GraphInfo, width: int, time_width: int) -> None:
+    def __init__(self, graph: GraphInfo, width: int, time_width: int, gated: bool) -> None:
+        """The cell is a GRU's if `gated`, and otherwise a plain tanh."""
         super().__init__()
-        self.width = width
-        self.origin = graph.origin
-        message_width = 2 * width + time_width + graph.edge_features
-        self.from_message = narrowed_linear(message_width, 3 * width, fan_in=width)
-        self.from_state = nn.Linear(width, 3 * width)
+        self.width, self.gated, self.origin = width, gated, graph.origin
+        message_width, outputs = (
+            2 * width + time_width + graph.edge_features,
+            width * (3 if gated else 1),
+        )
+        self.from_message = narrowed_linear(message_width, outputs, fan_in=width)
+        self.from_state = nn.Linear(width, outputs)
         self.register_buffer("messages", torch.zeros(graph.nodes + 1, message_width))
         self.register_buffer("pending", torch.zeros(graph.nodes + 1, dtype=torch.bool))
         self.register_buffer("updated", torch.full((graph.nodes + 1,), graph.origin))
@@ -37,15 +40,25 @@ class GatedMemory(nn.Module):
 
     def read(self, nodes: Tensor) -> Tensor:  # [M] -> [M, width]
         """The state that each node would have after its pending message."""
-        message = take(self.messages, nodes)
-        state = torch.gru_cell(
+        message, width = take(self.messages, nodes), self.width
+        # Wherever the two products are simply added, the state's folds into the message's.
+        added = 2 * width if self.gated else width
+        rows = len(self.from_state.weight) - added
+        weight, apart = self.from_state.weight.split([added, rows])
+        bias, apart_bias = self.from_state.bias.split([added, rows])
+        summed = nn.functional.linear(
             message,
-            message[:, : self.width].contiguous(),
-            self.from_message.weight,
-            self.from_state.weight,
-            self.from_message.bias,
-            self.from_state.bias,
+            self.from_message.weight
+            + nn.functional.pad(weight, (0, message.shape[1] - width, 0, rows)),
+            self.from_message.bias + nn.functional.pad(bias, (0, rows)),
         )
+        if self.gated:
+            gates, fresh = summed.split([added, rows], 1)
+            (reset, keep), old = gates.sigmoid().chunk(2, 1), message[:, :width]
+            new = fresh.addcmul(reset, nn.functional.linear(old, apart, apart_bias)).tanh()
+            state = new.lerp(old, keep)
+        else:
+            state = summed.tanh()
         return state * take(self.pending, nodes)[:, None]
 
     def write(self, nodes: Tensor, messages: Tensor, time: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Computing once what several rows of a batch have in common."""
+"""Skipping repeated and padded work. In a step with fixed shapes these skip less, or nothing."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,52 @@ def distinct(keys: Tensor, bound: int, fixed_shapes: bool) -> tuple[Tensor, Tens
     whole range, whichever is shorter.
     """
     if not fixed_shapes:
-        values, position = keys.unique(return_inverse=True)
-        return values, position
+        return keys.unique(return_inverse=True)
     if bound <= keys.numel():
         return torch.arange(bound, device=keys.device), keys
     return keys.reshape(-1), torch.arange(keys.numel(), device=keys.device).view(keys.shape)
+
+
+def representatives(keys: Tensor, fixed_shapes: bool) -> tuple[Tensor, Tensor]:
+    """Flat positions that cover every distinct key, and for each key its place among them."""
+    everything = torch.arange(keys.numel(), device=keys.device)
+    if fixed_shapes:
+        return everything, everything.view(keys.shape)
+    values, place = keys.unique(return_inverse=True)
+    return values.scatter_reduce_(0, place.flatten(), everything, "amin", include_self=False), place
+
+
+class Tokens:
+    """[B, L] cells of padded sequences, each standing for `weight` identical tokens.
+
+    Cells of weight 0 are left out of packed [T, ...] tensors, and get no attention.
+    """
+
+    def __init__(self, weight: Tensor, fixed_shapes: bool) -> None:
+        self.weight = weight.float()
+        self._cells = None if fixed_shapes else weight.flatten().nonzero()[:, 0]
+
+    def pack(self, padded: Tensor) -> Tensor:
+        flat = padded.flatten(0, 1)
+        return flat if self._cells is None else flat.index_select(0, self._cells)
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        if self._cells is not None:
+            blank = packed.new_zeros(self.weight.numel(), *packed.shape[1:])
+            packed = blank.index_copy_(0, self._cells, packed)
+        return packed.unflatten(0, self.weight.shape)
+
+    def mean(self, packed: Tensor) -> Tensor:  # [T, D] -> [B, D]
+        share = self.weight / self.weight.sum(1, keepdim=True)
+        if self._cells is None:
+            return (share[:, None] @ self.unpack(packed))[:, 0]
+        total = packed.new_zeros(len(share), packed.shape[1])
+        return total.index_add_(
+            0, self._cells // share.shape[1], packed * self.pack(share)[:, None]
+        )
+
+
+def count_in(listed: Tensor, values: Tensor) -> Tensor:  # [B, L], [B, M] -> [B, M]
+    """How often each value occurs in its own row of `listed`."""
+    ordered, values = listed.sort(1).values, values.contiguous()
+    return torch.searchsorted(ordered, values, right=True) - torch.searchsorted(ordered, values)

@@ -1,12 +1,19 @@
-"""GraphMixer (Cong et al., 2023), as DyGLib (Yu et al., 2023) computes it."""
+"""GraphMixer (Cong et al., 2023)."""
 
+from functools import partial
+
+import torch
 from torch import Tensor, nn
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
+from tgsweep.graph.tensors import take
 from tgsweep.models.configs import GraphMixerConfig
-from tgsweep.models.layers.basic import join, narrowed_linear
-from tgsweep.models.stream.embedding import EmbeddingModel
+from tgsweep.models.layers.basic import Dropout, join, narrowed_linear
+from tgsweep.models.layers.neighbors import NeighborSampler
+from tgsweep.models.layers.sharing import representatives
+from tgsweep.models.layers.transformer import add_projection
+from tgsweep.models.stream.base import EmbeddingModel
 
 
 class MixerLayer(nn.Module):
@@ -20,34 +27,26 @@ class MixerLayer(nn.Module):
         self.channel_norm = nn.LayerNorm(channels)
         self.channel_in = nn.Linear(channels, 4 * channels)
         self.channel_out = nn.Linear(4 * channels, channels)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, rows: Tensor, pool: bool) -> Tensor:
         """[M, K, channels] to the same, or with `pool` to its mean over the slots."""
-        hidden = self._activate(self.slot_in(self.slot_norm(rows.mT)))
+        hidden = self.dropout(nn.functional.gelu(self.slot_in(self.slot_norm(rows.mT))))
         rows = rows + self.dropout(self.slot_out(hidden)).mT
-        hidden = self._activate(self.channel_in(self.channel_norm(rows)))
-        if pool and not (self.training and self.dropout.p):
-            # Without dropout behind it, the last projection commutes with the mean.
-            rows, hidden, pool = rows.mean(1), hidden.mean(1), False
-        rows = rows + self.dropout(self.channel_out(hidden))
-        return rows.mean(1) if pool else rows
-
-    def _activate(self, hidden: Tensor) -> Tensor:
-        return self.dropout(nn.functional.gelu(hidden))
+        hidden = self.dropout(nn.functional.gelu(self.channel_in(self.channel_norm(rows))))
+        mean = partial(torch.mean, dim=1) if pool else None
+        return add_projection(rows, hidden, self.channel_out, self.dropout, mean)
 
 
 class GraphMixer(EmbeddingModel):
-    """Mixes the ages and features of a node's latest events, ignoring who they were with.
-
-    Departure from DyGLib: ages are exact.
-    """
+    """Mixes the ages and features of a node's events, ignoring who they were with."""
 
     config: GraphMixerConfig
 
     def __init__(self, config: GraphMixerConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
         channels, time_width = self.edge_width, config.time_width
+        self.sampler = NeighborSampler(config, graph)
         self.project = narrowed_linear(
             graph.edge_features + time_width, channels, fan_in=channels + time_width
         )
@@ -57,17 +56,22 @@ class GraphMixer(EmbeddingModel):
         self.out = narrowed_linear(
             channels + graph.node_features, self.width, fan_in=channels + self.width
         )
-        self.floats_per_embedding = config.neighbors * 4 * channels
+        self.floats_per_pair = config.layers * config.neighbors * 20 * channels
 
-    def embed(self, past: History, nodes: Tensor, time: Tensor) -> Tensor:
-        recent = past.neighbors(nodes, self.config.neighbors)  # [M, K]
-        ages = self.time(self.elapsed(time[:, None], recent.time)) * recent.valid[..., None]
-        rows = self.project(join(recent.features, ages))  # [M, K, channels]
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        recent = self.sampler(past, nodes)  # [M, K]
+        # All nodes without a past mix to the same vector.
+        keys = torch.arange(len(nodes), device=nodes.device).where(recent.valid[:, -1], -1)
+        kept, place = representatives(keys, past.fixed_shapes)
+        ages = self.time(time[kept, None], recent.time[kept]) * recent.valid[kept, :, None]
+        rows = self.project(join(take(recent.features, kept), ages))  # [M, K, channels]
         for layer in self.layers:
             rows = layer(rows, pool=layer is self.layers[-1])
         features = past.node_features(nodes)
         if self.graph.node_features:
             count = self.config.feature_neighbors
             # DyGLib divides the mean by the count once more.
-            features = features + past.mean_neighbor_features(nodes, count) / count
-        return self.out(join(rows, features))
+            features = (
+                features + past.mean_neighbor_features(nodes, count, self.sampler.draw) / count
+            )
+        return self.out(join(take(rows, place), features))

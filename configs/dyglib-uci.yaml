@@ -1,0 +1,22 @@
+# The eight stream models as DyGLib (Yu et al., 2023) trains and tests them on UCI.
+# Fetch https://snap.stanford.edu/data/CollegeMsg.txt.gz into the working directory, or give its
+# place with --data. All of this is days of work for a CPU; choose models with --set.
+protocol: dyglib
+datasets:
+  - {name: uci, path: CollegeMsg.txt.gz}
+
+# DyGLib's settings for UCI, where they differ from the defaults.
+models:
+  - {name: jodie, params: {epochs: 100, dropout: 0.4}}
+  - {name: dyrep, params: {epochs: 100, neighbors: 10}}
+  - {name: tgn, params: {epochs: 100, neighbors: 10, dropout: 0.1}}
+  - {name: tgat, params: {epochs: 100, dropout: 0.1}}
+  - name: cawn
+    params: {epochs: 100, dropout: 0.1, neighbors: 64, walk_length: 1, sampling: time-interval-aware}
+  - {name: tcl, params: {epochs: 100}}
+  - {name: graphmixer, params: {epochs: 100, dropout: 0.4}}
+  - {name: dygformer, params: {epochs: 100, dropout: 0.1, length: 32, patch: 1, padding: batch}}
+
+seeds: 5
+evaluation:
+  negatives: [random, historical, inductive]

@@ -1,0 +1,1 @@
+"""Drives other libraries, from checkouts that the user has, so that they can be timed."""

@@ -1,0 +1,109 @@
+"""Training steps of DyGLib's models."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tgsweep.data.dataset import Dataset
+from tgsweep.models.configs import StreamConfig
+
+MODELS = {  # ours: its module and class, and its own name
+    "jodie": ("MemoryModel", "JODIE"),
+    "dyrep": ("MemoryModel", "DyRep"),
+    "tgn": ("MemoryModel", "TGN"),
+    "tgat": ("TGAT", "TGAT"),
+    "cawn": ("CAWN", "CAWN"),
+    "tcl": ("TCL", "TCL"),
+    "graphmixer": ("GraphMixer", "GraphMixer"),
+    "dygformer": ("DyGFormer", "DyGFormer"),
+}
+_ARGUMENTS = {  # its: ours
+    "time_feat_dim": "time_width",
+    "num_layers": "layers",
+    "num_heads": "heads",
+    "num_walk_heads": "heads",
+    "num_neighbors": "neighbors",
+    "num_tokens": "neighbors",
+    "time_gap": "feature_neighbors",
+    "position_feat_dim": "position_width",
+    "walk_length": "walk_length",
+    "channel_embedding_dim": "channel_width",
+    "patch_size": "patch",
+    "max_input_sequence_length": "length",
+    "dropout": "dropout",
+}
+
+
+def _call(function: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+    accepted = signature(function).parameters
+    return function(*arguments, **{key: offered[key] for key in offered if key in accepted})
+
+
+def trainer(
+    checkout: Path,
+    name: str,
+    config: StreamConfig,
+    dataset: Dataset,
+    device: torch.device,
+    first: int,
+) -> Callable[[int], None]:
+    """A function that runs so many more steps, from batch `first` on. DyGLib's per-batch metrics
+    and its reading of the loss are left out, in its favour."""
+    sys.path.insert(0, str(checkout))
+    utils, loading = import_module("utils.utils"), import_module("utils.DataLoader")
+    events, size = dataset.events, dataset.span("train").stop
+    src, dst, ids = events.src[:size] + 1, events.dst[:size] + 1, np.arange(1, size + 1)
+    time = (events.time[:size] - events.time[0]) / dataset.stream.ticks_per_unit
+    edge_features = np.zeros((size + 1, config.edge_width), np.float32)
+    edge_features[1:, : events.features.shape[1]] = events.features[:size]
+    options = {
+        its: getattr(config, ours) for its, ours in _ARGUMENTS.items() if hasattr(config, ours)
+    }
+    module, own_name = MODELS[name]
+    encoder = _call(
+        getattr(import_module(f"models.{module}"), module),
+        np.zeros((dataset.stream.graph.nodes + 1, config.width), np.float32),
+        edge_features,
+        utils.get_neighbor_sampler(loading.Data(src, dst, time, ids, np.zeros(size)), "recent"),
+        model_name=own_name,
+        num_depths=options.get("num_neighbors", 0) + 1,
+        device=str(device),
+        **options,
+    )
+    head = import_module("models.modules").MergeLayer(*[config.width] * 3, 1)
+    optimizer = torch.optim.Adam(
+        torch.nn.ModuleList([encoder, head]).to(device).parameters(), config.lr
+    )
+    sampler = utils.NegativeEdgeSampler(src, dst)
+    starts = iter(range(first * config.batch_size, size, config.batch_size))
+
+    def advance(steps: int) -> None:
+        for _ in range(steps):
+            start, losses = next(starts), []
+            batch = slice(start, start + config.batch_size)
+            for true, other in ((False, sampler.sample(len(src[batch]))[1]), (True, dst[batch])):
+                pair = _call(
+                    encoder.compute_src_dst_node_temporal_embeddings,
+                    src[batch],
+                    other,
+                    time[batch],
+                    edge_ids=ids[batch] if true else None,
+                    edges_are_positive=true,
+                    **options,
+                )
+                chance = head(*pair).sigmoid()
+                label = torch.full_like(chance, true)
+                losses.append(torch.nn.functional.binary_cross_entropy(chance, label))
+            optimizer.zero_grad()
+            torch.stack(losses).mean().backward()
+            optimizer.step()
+            if module == "MemoryModel":
+                encoder.memory_bank.detach_memory_bank()
+
+    return advance

@@ -1,0 +1,102 @@
+"""What the eight stream models share, and the two ways in which they score a pair.
+
+They compute DyGLib's functions (Yu et al., 2023), which often differ from the original papers.
+Departures common to all: ages are exact, where DyGLib rounds times to float32; and a node without
+a past counts its age from the dataset's first event, not from time 0.
+"""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.queries import Queries
+from tgsweep.graph.tensors import run_numbers, take
+from tgsweep.models.base import Model
+from tgsweep.models.configs import StreamConfig
+from tgsweep.models.layers.basic import TimeEncoder, narrowed_linear
+from tgsweep.models.layers.sharing import distinct
+
+# Activations in one block of embeddings: within a CPU's cache, or enough to fill a GPU.
+_BLOCK_FLOATS = {"cpu": 2**24, "cuda": 2**29}
+
+
+class StreamModel(Model):
+    scale = "logit"
+
+    def __init__(self, config: StreamConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph)
+        self.width, self.edge_width = config.width_for(graph), config.edge_width_for(graph)
+        self.time = TimeEncoder(graph, config.time_width, config.learn_time)
+        # An MLP on [source; destination], its first layer in two halves.
+        self.head_source = narrowed_linear(self.width, self.width, 2 * self.width)
+        self.head_destination = narrowed_linear(self.width, self.width, 2 * self.width, bias=False)
+        self.head_out = nn.Linear(self.width, 1)
+
+
+class PairModel(StreamModel):
+    """Each endpoint's embedding depends on the other endpoint."""
+
+    @abstractmethod
+    def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
+        """`ends` [Q, 1 + C] has each source before its candidates, at `time` [Q]. `pairs` [P, 2]
+        are flat positions in it. Returns [2P, width]: a source's, then its destination's."""
+
+    def score(self, past: History, queries: Queries) -> Tensor:
+        ends = torch.cat([queries.src[:, None], queries.candidates], 1)
+        position = torch.arange(ends.numel(), device=ends.device).view(ends.shape)
+        pairs = torch.stack(torch.broadcast_tensors(position[:, :1], position[:, 1:]), -1)
+        both = self.embed_pairs(past, ends, queries.time, pairs.view(-1, 2))
+        hidden = self.head_source(both[0::2]) + self.head_destination(both[1::2])
+        return self.head_out(hidden.relu_()).view(queries.candidates.shape)
+
+
+class EmbeddingModel(StreamModel):
+    """Embeds each distinct (node, time) once, so a snapshot's N² pairs take N embeddings."""
+
+    knows_role: ClassVar[bool] = False  # whether a source is embedded unlike a destination
+
+    @abstractmethod
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        """[M] nodes, each with its own time and row of the past, as [M, width]."""
+
+    def pairs_per_call(self) -> int:
+        # Without a backward pass `score` bounds its own memory, and shares more in a large call.
+        return super().pairs_per_call() if torch.is_grad_enabled() else 2**18
+
+    def score(self, past: History, queries: Queries) -> Tensor:
+        nodes = torch.cat([queries.src[:, None], queries.candidates], 1)  # [Q, 1 + C]
+        size, columns = nodes.shape
+        role = (torch.arange(columns, device=nodes.device) == 0) & self.knows_role
+        moment = run_numbers(queries.time, past.until)
+        first = torch.searchsorted(moment, moment)  # row with the same time and past
+        # Node-major keys, so that a block of them reads few nodes' neighbours and memory.
+        keys = (nodes * 2 + role) * size + first[:, None]
+        keys, position = distinct(keys, self.graph.nodes * 2 * size, past.fixed_shapes)
+
+        def embed(part: Tensor) -> Tensor:
+            row, end = part % size, part // size
+            return self.embed(past.select(row), end // 2, queries.time[row], end % 2 == 1)
+
+        embeddings = _joined([embed(part) for part in _blocks(keys, self.floats_per_pair)])
+        source = self.head_source(take(embeddings, position[:, 0]))  # [Q, width]
+        destination = self.head_destination(embeddings)
+        parts = (_blocks(part, 4 * self.width * columns) for part in (source, position[:, 1:]))
+        hidden = (
+            take(destination, others).add_(own[:, None]).relu_()  # [block, C, width]
+            for own, others in zip(*parts, strict=True)
+        )
+        return _joined([self.head_out(part).squeeze(-1) for part in hidden])
+
+
+def _blocks(rows: Tensor, floats_per_row: int) -> tuple[Tensor, ...]:
+    if torch.is_grad_enabled():  # the backward pass would keep every block anyway
+        return (rows,)
+    return rows.split(max(1, _BLOCK_FLOATS[rows.device.type] // floats_per_row))
+
+
+def _joined(blocks: list[Tensor]) -> Tensor:
+    return blocks[0] if len(blocks) == 1 else torch.cat(blocks)

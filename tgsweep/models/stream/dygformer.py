@@ -1,0 +1,89 @@
+"""DyGFormer (Yu et al., 2023)."""
+
+import torch
+from torch import Tensor, nn
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.tensors import take
+from tgsweep.models.configs import DyGFormerConfig
+from tgsweep.models.layers.basic import mlp, narrowed_linear
+from tgsweep.models.layers.sharing import Tokens, count_in
+from tgsweep.models.layers.transformer import PreNormBlock
+from tgsweep.models.stream.base import PairModel
+
+
+class DyGFormer(PairModel):
+    """A transformer over patches of both endpoints' contacts, and how often each contact recurs.
+
+    Departure from DyGLib: padding is not masked, so there a score depends on the longest sequence
+    in its batch. Here every sequence is padded to the full length, unless `padding` is `batch`.
+    """
+
+    config: DyGFormerConfig
+
+    def __init__(self, config: DyGFormerConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph)
+        patch, channel = config.patch, config.channel_width
+        self.recurrence = mlp(1, channel)
+        self.from_node = narrowed_linear(patch * graph.node_features, channel, patch * self.width)
+        self.from_edge = narrowed_linear(
+            patch * graph.edge_features, channel, patch * self.edge_width
+        )
+        self.from_time = nn.Linear(patch * config.time_width, channel)
+        self.from_recurrence = nn.Linear(patch * channel, channel)
+        self.blocks = nn.ModuleList(
+            PreNormBlock(4 * channel, config.heads, config.dropout) for _ in range(config.layers)
+        )
+        self.out = nn.Linear(4 * channel, self.width)
+        tokens = 2 * config.length // patch
+        inputs = patch * (graph.node_features + graph.edge_features + 3 * config.time_width)
+        self.floats_per_pair = tokens * (
+            inputs + config.layers * (100 * channel + 3 * config.heads * tokens)
+        )
+
+    def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
+        length, patch = self.config.length, self.config.patch
+        seen = past.neighbors(ends, length - 1).led_by(ends, time[:, None]).flatten()
+        # From [self, padding, contacts] to [self, contacts, padding], for each side of each pair.
+        used, place = seen.valid.sum(1, keepdim=True), torch.arange(length, device=ends.device)
+        order = (1 + (place - used) % (length - 1)).where(place > 0, 0)
+        side = pairs.flatten()
+        cell = side[:, None] * length + order[side]  # [2P, S], flat positions in `seen`
+
+        weight = self._token_weights(-(-used[side] // patch), length // patch)  # [2P, S / patch]
+        apart = Tokens(weight, past.fixed_shapes)
+        together = Tokens(weight.view(len(pairs), -1), past.fixed_shapes)
+
+        def patches(cells: Tensor) -> Tensor:  # [2P, S] -> [T, patch]
+            return apart.pack(cells.reshape(len(side), -1, patch))
+
+        node, valid = seen.node.flatten()[cell], seen.valid.flatten()[cell]
+        both = node.view(len(pairs), -1)
+        table = self.recurrence(torch.arange(length + 1.0, device=ends.device)[:, None])
+        counts = [count_in(part, both).view_as(node) * valid for part in both.chunk(2, 1)]
+        cell = patches(cell)
+        ages = self.time(seen.time[cell // length, 0], seen.time.flatten()[cell])
+        channels = (
+            (self.from_node, past.node_features(patches(node))),
+            (self.from_edge, take(seen.features.flatten(0, 1), cell)),
+            (self.from_time, ages * patches(valid)[..., None]),
+            (
+                self.from_recurrence,
+                take(table, patches(counts[0])) + take(table, patches(counts[1])),
+            ),
+        )
+        packed = torch.cat([layer(inputs.flatten(1)) for layer, inputs in channels], 1)
+        for block in self.blocks:
+            packed = block(packed, together, pool=apart if block is self.blocks[-1] else None)
+        return self.out(packed)
+
+    def _token_weights(self, real: Tensor, most: int) -> Tensor:
+        """`real` [2P, 1] tokens hold a contact. The first of the rest stands for them all."""
+        token = torch.arange(most, device=real.device)
+        total = torch.full_like(real, most)
+        if self.config.padding == "batch":  # sources and destinations apart
+            total = real.view(-1, 2).amax(0).repeat(len(real) // 2)[:, None]
+        if self.training and self.config.dropout:  # which makes each of them differ
+            return token < total
+        return (token < real) + (token == real) * (total - real)

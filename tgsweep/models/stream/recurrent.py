@@ -1,0 +1,127 @@
+"""The three models with a memory per node.
+
+Departure from DyGLib, under the strict protocol: memory takes in whole timestamps, so it never
+holds an event from a query's own.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.queries import Revealed
+from tgsweep.graph.tensors import take
+from tgsweep.models.configs import AttentionConfig, StreamConfig
+from tgsweep.models.layers.attention import GraphAttention
+from tgsweep.models.layers.basic import Dropout, add_features
+from tgsweep.models.layers.memory import Memory
+from tgsweep.models.layers.sharing import distinct, representatives
+from tgsweep.models.stream.base import EmbeddingModel
+
+
+class MemoryModel(EmbeddingModel):
+    def __init__(self, config: StreamConfig, graph: GraphInfo, gated: bool) -> None:
+        super().__init__(config, graph)
+        self.memory = Memory(graph, self.width, config.time_width, gated)
+        self.floats_per_pair = 2 * self.memory.messages.shape[1] + 12 * self.width
+
+    def reset(self) -> None:
+        self.memory.reset()
+
+    def observe(self, events: Revealed) -> None:
+        size, past = len(events.src), events.past
+        ends = torch.cat([events.src, events.dst])  # [2B]
+        # Each node keeps its last message as a destination or, without one, its last as a source.
+        order = torch.arange(2 * size, device=ends.device)
+        last = ends.new_empty(self.graph.nodes)
+        kept = last.scatter_reduce_(0, ends, order, "amax", include_self=False)[ends]
+        one_each, place = representatives(kept, past.fixed_shapes)
+        kept = kept[one_each]
+        nodes, event, other = ends[kept], kept % size, (kept + size) % (2 * size)
+        time, state = events.time[event], self.memory.read(nodes)
+        message = [
+            state,
+            self._partner(past.select(event), ends[other], time, take(state, place[other])),
+            self.time(time, self.memory.updated[nodes]),
+            take(events.features, event),
+        ]
+        # With fixed shapes a node has several rows, which dropout could make differ.
+        self.memory.write(nodes, take(torch.cat(message, 1), place[kept]), time)
+
+    def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
+        """What a message says about the other endpoint."""
+        return state
+
+    def _states(self, past: History, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """A table, and each node's row in it."""
+        needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
+        return self.memory.read(needed), row
+
+    def _states_with_features(self, past: History, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
+        return add_features(self.memory.read(needed), past.node_features(needed)), row
+
+
+class TGN(MemoryModel):
+    """Attention over the neighbours' memories (Rossi et al., 2020)."""
+
+    def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph, gated=True)
+        self.attention = GraphAttention(config, graph, self.width)
+        self.floats_per_pair += self.attention.floats_per_embedding
+
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        return self.attention(
+            past, nodes, time, partial(self._states_with_features, past), self.time
+        )
+
+
+class DyRep(MemoryModel):
+    """The memory itself, fed by attention over the partner's neighbours (Trivedi et al., 2019).
+
+    As in DyGLib, that attention only enters stored messages, and so never learns.
+    """
+
+    def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph, gated=False)
+        self.attention = GraphAttention(config, graph, self.width)
+
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        return take(*self._states(past, nodes))
+
+    def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
+        return self.attention(
+            past, nodes, time, partial(self._states_with_features, past), self.time
+        )
+
+
+class JODIE(MemoryModel):
+    """The memory, drifting with the time since its last update (Kumar et al., 2019).
+
+    Departure from DyGLib: where all training gaps are equal they are not scaled, instead of being
+    divided by zero.
+    """
+
+    knows_role = True
+    gaps: Tensor  # [destination or source, mean or standard deviation]
+
+    def __init__(self, config: StreamConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph, gated=False)
+        self.drift = nn.Linear(1, self.width)
+        self.dropout = Dropout(config.dropout)
+        self.register_buffer("gaps", torch.tensor([[0.0, 1.0]] * 2))
+
+    def fit(self, training: Revealed) -> None:
+        for role, nodes in enumerate((training.dst, training.src)):
+            nodes, order = nodes.sort(stable=True)
+            time = training.time[order]
+            previous = time.roll(1).where(nodes.diff(prepend=nodes[:1] - 1) == 0, self.graph.origin)
+            spread, mean = torch.std_mean(self.graph.elapsed(time, previous).double(), correction=0)
+            self.gaps[role] = torch.stack([mean, spread.where(spread > 1e-6 * mean, 1.0)])
+
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        mean, spread = take(self.gaps, is_source.long()).unbind(1)
+        gap = (self.graph.elapsed(time, self.memory.updated[nodes]) - mean) / spread
+        return self.dropout(take(*self._states(past, nodes)) * (1 + self.drift(gap[:, None])))

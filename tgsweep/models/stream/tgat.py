@@ -1,0 +1,26 @@
+"""TGAT (Xu et al., 2020)."""
+
+from torch import Tensor
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.models.configs import AttentionConfig
+from tgsweep.models.layers.attention import GraphAttention
+from tgsweep.models.layers.sharing import distinct
+from tgsweep.models.stream.base import EmbeddingModel
+
+
+class TGAT(EmbeddingModel):
+    """Attention over neighbours, and over theirs at the time of each contact."""
+
+    def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
+        super().__init__(config, graph)
+        self.attention = GraphAttention(config, graph, graph.node_features)
+        self.floats_per_pair = self.attention.floats_per_embedding
+
+    def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
+        def features(asked: Tensor) -> tuple[Tensor, Tensor]:
+            needed, row = distinct(asked, self.graph.nodes + 1, fixed_shapes=True)  # no sorting
+            return past.node_features(needed), row
+
+        return self.attention(past, nodes, time, features, self.time)
