@@ -73,7 +73,7 @@ def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
             config,
             shard,
             seed,
-            lambda step, steps, on: pass_for(on)(step, steps[first:], on),
+            lambda steps, on: pass_for(on)(steps[first:], on),
         )
         return (yield from trainer.epoch())
 

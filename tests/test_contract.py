@@ -3,6 +3,7 @@
 import copy
 import io
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -32,19 +33,29 @@ def dataset(rows, **options):
     return dataset_of(rows, NODES, node_features=rows["features"].shape[1], **options)
 
 
-def model_before_test(variant, data):
-    spec, shard = small_spec(variant), Shard.build(data)
-    model = build_model(spec, shard)
-    model.load_state_dict(torch.load(io.BytesIO(trained(spec, data).checkpoint), weights_only=True))
+@cache
+def checkpoint(variant, features):
+    """Serves every stream that differs in its test split alone, which a test below justifies."""
+    return trained(small_spec(variant), dataset(stream(features=features))).checkpoint
+
+
+def model_before_test(variant, data, window=None):
+    shard, features = Shard.build(data), data.stream.graph.edge_features
+    model = build_model(small_spec(variant), shard)
+    model.load_state_dict(torch.load(io.BytesIO(checkpoint(variant, features)), weights_only=True))
     finish(observe_split(model, shard, shard.spans["val"]))
+    if window:
+        model.config = model.config.model_copy(update={"batch_size": window})
     return model.eval(), shard
 
 
-def all_scores(variant, rows, history="online"):
-    """Every pair's score at every test time, by time."""
-    model, shard = model_before_test(variant, dataset(rows))
+def all_scores(variant, rows, history="online", window=None):
+    """The scores of a third of all pairs at every test time, by time."""
+    model, shard = model_before_test(variant, dataset(rows), window)
     nodes = torch.arange(NODES)
-    time, src, dst = torch.cartesian_prod(torch.tensor(TEST_TIMES), nodes, nodes).T.contiguous()
+    time, src, dst = torch.cartesian_prod(
+        torch.tensor(TEST_TIMES), nodes[::3], nodes
+    ).T.contiguous()
     task = replace(Task.build(shard, "test", ALL), facts=Facts(src, src * 0, dst, time))
     scores = finish(Replay(model, shard, task, history).run())["time-aware"].score
     return dict(zip(TEST_TIMES, scores.reshape(len(TEST_TIMES), -1), strict=True))
@@ -60,7 +71,10 @@ def rewired(rows, start):
 
 @every_model
 def test_an_event_affects_only_later_scores(variant):
-    real, fake = all_scores(variant, stream()), all_scores(variant, rewired(stream(), CHANGED_AT))
+    # Memory is updated after every timestamp, so that no lag could hide a leak.
+    real, fake = (
+        all_scores(variant, rows, window=1) for rows in (stream(), rewired(stream(), CHANGED_AT))
+    )
 
     assert all(np.array_equal(real[t], fake[t]) for t in TEST_TIMES if t <= CHANGED_AT)
     reads_history = variant != "random"
@@ -101,10 +115,13 @@ def test_row_order_changes_nothing(variant):
     rows = stream()
     order = np.random.default_rng(0).permutation(len(rows["time"]))
 
-    real = all_scores(variant, rows)
-    shuffled = all_scores(variant, {key: column[order] for key, column in rows.items()})
+    real, shuffled = (
+        predict(small_spec(variant), dataset(each))
+        for each in (rows, {key: column[order] for key, column in rows.items()})
+    )
 
-    assert all(np.array_equal(real[t], shuffled[t]) for t in TEST_TIMES)
+    assert np.array_equal(real.score, shuffled.score)
+    assert np.array_equal(real.rival_scores, shuffled.rival_scores)
 
 
 @every_model

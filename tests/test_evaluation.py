@@ -13,7 +13,7 @@ from tgb.linkproppred.evaluate import Evaluator
 from tests.support import ALL, dataset_of, listed, predict, random_rows, small_spec
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.shards import Shard, Task
-from tgsweep.evaluation import scorers
+from tgsweep.evaluation import all_nodes
 from tgsweep.evaluation.calibration import calibrate
 from tgsweep.evaluation.metrics import measure, per_query
 from tgsweep.evaluation.predictions import Predictions
@@ -75,9 +75,9 @@ def world(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("pairs_per_call", [4, 2**18])
-def test_dense_ranks_equal_brute_force(seed, pairs_per_call, monkeypatch):
-    monkeypatch.setattr(scorers, "PAIRS_PER_CALL", pairs_per_call)
+@pytest.mark.parametrize("scores_per_step", [4, 2**18])
+def test_dense_ranks_equal_brute_force(seed, scores_per_step, monkeypatch):
+    monkeypatch.setattr(all_nodes, "SCORES_PER_STEP", scores_per_step)
     data, table = world(seed), np.random.default_rng(seed).integers(3, size=(NODES, NODES)) * 1.0
 
     ranked = evaluate(data, table, ALL, FILTERS)
@@ -111,7 +111,7 @@ def test_edgebank_s_counted_ranks_equal_brute_force(seed, history, name, window)
 @pytest.mark.parametrize("variant", ["tgn", "jodie", "tcl", "dygformer", "cawn", "static"])
 def test_smaller_blocks_give_the_same_scores(variant, monkeypatch):
     whole = predict(small_spec(variant), world(2), negatives=ALL)
-    monkeypatch.setattr(scorers, "PAIRS_PER_CALL", 40)
+    monkeypatch.setattr(all_nodes, "SCORES_PER_STEP", 40)
     monkeypatch.setattr(base, "ACTIVATION_FLOATS", 60_000)
     monkeypatch.setitem(stream_base._BLOCK_FLOATS, "cpu", 500)
 

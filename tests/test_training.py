@@ -1,11 +1,13 @@
+import gc
 import io
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support import dataset_of, predict, random_rows, small_spec, trained, work_of
+from tests.support import ALL, dataset_of, predict, random_rows, small_spec, trained, work_of
 from tgsweep.data.loading import load
 from tgsweep.data.shards import Shard
 from tgsweep.data.sources import Conversations
@@ -16,6 +18,7 @@ from tgsweep.models.catalog import MODELS
 from tgsweep.models.layers.basic import Dropout
 from tgsweep.models.layers.pooling import _Pool
 from tgsweep.training.trainer import Trainer
+from tgsweep.trial import run
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import Job
 
@@ -146,3 +149,24 @@ def test_the_pooling_gradient_under_dropout():
     kept = torch.randint(2, (3, 2, 4)).double() * 2
 
     assert torch.autograd.gradcheck(lambda p, *s: _Pool.apply(p, valid, kept, *s), (probe, *slots))
+
+
+def test_a_finished_job_frees_its_model_without_the_garbage_collector(monkeypatch):
+    built, spec = [], small_spec("tgn")
+    trained(spec, noise())  # the first optimiser imports modules, which holds on to frames
+
+    def watched(*arguments):
+        model = build_model(*arguments)
+        built.extend(map(weakref.ref, [model, *model.parameters()]))
+        return model
+
+    monkeypatch.setattr(run, "build_model", watched)
+    gc.disable()
+    try:
+        predict(spec, noise(), negatives=ALL)
+        alive = [each for each in built if each() is not None]
+    finally:
+        gc.enable()
+
+    assert built
+    assert not alive

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from tgsweep.data.shards import Shard, Task
+from tgsweep.evaluation.all_nodes import AllNodesScorer
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Filter, HistoryMode
-from tgsweep.evaluation.scorers import AllNodesScorer, SampledScorer, Scorer
+from tgsweep.evaluation.scorers import SampledScorer, Scorer
 from tgsweep.evaluation.steps import (
     WAIT,
     MakePass,
@@ -45,14 +46,21 @@ class Replay:
     ) -> None:
         self._model, self._index, self._task = model, shard.index, task
         span, time = shard.spans[task.split], shard.host_time
-        self._frozen_at = int(time[span.start]) if history == "frozen" else None
+        frozen_at = int(time[span.start]) if history == "frozen" else None
         # DyGLib updates a heuristic between batches too.
-        self._by_batch = shard.dyglib and not isinstance(model.config, TrainedConfig)
+        by_batch = shard.dyglib and not isinstance(model.config, TrainedConfig)
+
+        def past_at(asked: Tensor, fixed_shapes: bool) -> History:
+            until = asked if frozen_at is None else asked.clamp(max=frozen_at)
+            return History(
+                shard.index, until[:1].expand_as(until) if by_batch else until, fixed_shapes
+            )
+
         self._scorer: Scorer
         if task.candidates:
-            self._scorer = SampledScorer(model, self._past_at, task.facts, task.candidates)
+            self._scorer = SampledScorer(model, past_at, task.facts, task.candidates)
         else:
-            self._scorer = AllNodesScorer(model, self._past_at, shard.index, task.facts, filters)
+            self._scorer = AllNodesScorer(model, past_at, shard.index, task.facts, filters)
             make_pass = eager_pass  # its shapes depend on the data
 
         observes, reveals = model.stateful and history == "online", [span]
@@ -67,11 +75,11 @@ class Replay:
         for (start, stop), window in zip(pairwise(bounds), reveals, strict=True):
             rows, revealing = Span(int(start), int(stop)), window if observes else Span(0, 0)
             steps += divide(rows, -(-rows.size // self._scorer.rows_per_step), revealing)
-        self._pass = make_pass(self._step, steps, shard.index.device)
+        self._pass = make_pass(steps, shard.index.device)
 
     def run(self) -> Work[dict[Filter, Predictions]]:
         self._model.eval()
-        yield from self._pass()
+        yield from self._pass(self._step)
         yield WAIT
         task, facts, ranked = self._task, self._task.facts, self._scorer.ranked()
         about = (facts.src, facts.rel, facts.dst, facts.time, task.recurring_pair, task.new_node)
@@ -91,11 +99,6 @@ class Replay:
                 torch.cuda.current_stream().synchronize()
             seconds.append(perf_counter() - started)
         return np.array(seconds)
-
-    def _past_at(self, time: Tensor, fixed_shapes: bool) -> History:
-        until = time if self._frozen_at is None else time.clamp(max=self._frozen_at)
-        until = until[:1].expand_as(until) if self._by_batch else until
-        return History(self._index, until, fixed_shapes)
 
     @torch.no_grad()
     def _step(self, score: Rows | None, reveal: Rows | None) -> None:
@@ -117,7 +120,7 @@ def observe_split(model: Model, shard: Shard, span: Span) -> Work[None]:
         model.eval()
         reveals = windows(shard, span, model.config.events_per_update)
         steps = [Step(Span(0, 0), window) for window in reveals]
-        yield from eager_pass(step, steps, shard.index.device)()
+        yield from eager_pass(steps, shard.index.device)(step)
 
 
 def _host(tensor: Tensor) -> np.ndarray:

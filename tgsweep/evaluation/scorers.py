@@ -1,7 +1,7 @@
-"""Asking a model about a task's queries, against sampled rivals or against all nodes."""
+"""Asking a model about a task's queries, in calls of bounded size."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +11,13 @@ from torch import Tensor
 from tgsweep.data.negatives import Candidates
 from tgsweep.data.pools import Facts
 from tgsweep.evaluation.protocol import Filter
-from tgsweep.evaluation.ranks import count_dense, count_listed, require_finite
+from tgsweep.evaluation.ranks import count_dense, require_finite
 from tgsweep.evaluation.steps import Rows
 from tgsweep.graph.history import History
-from tgsweep.graph.index import EventIndex
 from tgsweep.graph.queries import Queries
-from tgsweep.graph.tensors import expand_ranges
 from tgsweep.models.base import Model
 
-PAIRS_PER_CALL = 2**18  # bounds what the evaluator holds; a model may work in smaller blocks
+SAMPLED_PER_STEP = 2**14
 
 PastAt = Callable[[Tensor, bool], History]  # query times, fixed shapes
 
@@ -86,7 +84,7 @@ class SampledScorer(Scorer):
         self._facts, self._candidates = facts, candidates
         size, columns = candidates.triples.shape
         self.time = facts.time.cpu().numpy()
-        self.rows_per_step = max(1, PAIRS_PER_CALL // 16 // columns)
+        self.rows_per_step = max(1, SAMPLED_PER_STEP // columns)
         # Float64 keeps apart whatever the model does. The extra row takes what padding writes.
         self._scores = facts.time.new_zeros((size + 1, columns), dtype=torch.float64)
 
@@ -104,97 +102,3 @@ class SampledScorer(Scorer):
         column = torch.arange(scores.shape[1] - 1, device=scores.device)
         others = scores.where(candidates.rival, torch.nan).gather(1, column + (column >= answer))
         return Ranked({"time-aware": count_dense(scores, own, candidates.rival)}, own, others)
-
-
-class AllNodesScorer(Scorer):
-    """A row is a distinct (time, src, rel), scored once for all the facts that answer it."""
-
-    def __init__(
-        self,
-        model: Model,
-        past_at: PastAt,
-        index: EventIndex,
-        facts: Facts,
-        filters: Sequence[Filter],
-    ) -> None:
-        self._model, self._past_at, self._index, self._facts = model, past_at, index, facts
-        self._group, self._order = facts.groups(facts.subjects(index.graph)).sort(stable=True)
-        self._starts = torch.searchsorted(
-            self._group, torch.arange(int(self._group[-1]) + 2, device=index.device)
-        )
-        self._leader = self._order[self._starts[:-1]]  # one fact of each row
-        self.time = facts.time[self._leader].cpu().numpy()
-        nothing = facts.time[:0]
-        self._counts = model.tally(past_at(nothing, False), nothing, nothing, nothing) is not None
-        cost = 1 if self._counts and "static" not in filters else index.graph.destinations
-        self.rows_per_step = max(64 if self._counts else 1, PAIRS_PER_CALL // cost)
-        self._ranked = Ranked(
-            {name: facts.time.new_zeros((3, len(facts))) for name in filters},
-            facts.time.new_zeros(len(facts), dtype=torch.float64),
-            facts.time.new_zeros((len(facts), 0), dtype=torch.float64),
-        )
-
-    def score(self, rows: Rows) -> None:
-        graph, facts, leader = self._index.graph, self._facts, self._leader[rows.ids]
-        src, rel, time = facts.src[leader], facts.rel[leader], facts.time[leader]
-        past = self._past_at(time, False)
-        row, position = expand_ranges(self._starts[rows.ids], self._starts[rows.ids + 1])
-        fact = self._order[position]
-
-        def ask(asked: Tensor | slice, candidates: Tensor) -> Tensor:
-            queries = Queries(src[asked], rel[asked], time[asked], candidates)
-            return require_finite(
-                score_in_blocks(self._model, past.select(asked), queries)
-            ).double()
-
-        if tally := self._model.tally(past, src, rel, time):
-
-            def scores_of(asked: Tensor, dst: Tensor) -> Tensor:
-                return ask(asked, dst[:, None])[:, 0]
-
-            own = scores_of(row, facts.dst[fact])
-            rest = torch.full_like(src, graph.destinations).index_add_(0, tally.row, -tally.count)
-            everyone = count_listed(
-                torch.cat([tally.row, torch.arange(len(src), device=src.device)]),
-                require_finite(
-                    torch.cat(
-                        [tally.score, torch.full_like(src, tally.default, dtype=tally.score.dtype)]
-                    )
-                ).double(),
-                torch.cat([tally.count, rest]),
-                row,
-                own,
-            )
-        else:
-            nodes = torch.arange(graph.first_destination, graph.nodes, device=src.device)
-            dense = ask(slice(None), nodes.expand(len(src), -1))
-
-            def scores_of(asked: Tensor, dst: Tensor) -> Tensor:
-                return dense[asked, dst - graph.first_destination]
-
-            own, block = scores_of(row, facts.dst[fact]), max(1, 16 * PAIRS_PER_CALL // len(nodes))
-            pieces = zip(row.split(block), own.split(block), strict=True)
-            everyone = torch.cat([count_dense(dense[part], mine) for part, mine in pieces], 1)
-
-        self._ranked.score[fact] = own
-        for name, counts in self._ranked.counts.items():
-            if name == "raw":  # only the answer itself is no rival
-                counts[:, fact] = everyone - everyone.new_tensor([[0], [1], [1]])
-                continue
-            if name == "static":
-                base = (src * graph.relations + rel) * graph.nodes
-                bounds = torch.searchsorted(
-                    self._index.triples, torch.stack([base, base + graph.nodes])
-                )
-                owner, listed = expand_ranges(*bounds)
-                true = self._index.triples[listed] % graph.nodes
-            else:
-                keys = (row * graph.nodes + facts.dst[fact]).unique()
-                owner, true = keys // graph.nodes, keys % graph.nodes
-            removed = count_listed(owner, scores_of(owner, true), torch.ones_like(owner), row, own)
-            counts[:, fact] = everyone - removed
-
-    def ranked(self) -> Ranked:
-        if any((counts < 0).any() for counts in self._ranked.counts.values()):
-            raise ValueError("the model's tally disagrees with its scores")
-        return self._ranked

@@ -35,12 +35,14 @@ class Rows(NamedTuple):
 
 
 StepFunction = Callable[[Rows | None, Rows | None], None]
-Pass = Callable[[], Work[None]]
-MakePass = Callable[[StepFunction, list[Step], torch.device], Pass]
+# Given its function at each run. Holding it would tie the pass and its owner in a cycle, and keep
+# a finished trial's memory until the garbage collector came by.
+Pass = Callable[[StepFunction], Work[None]]
+MakePass = Callable[[list[Step], torch.device], Pass]
 
 
-def eager_pass(function: StepFunction, steps: list[Step], device: torch.device) -> Pass:
-    def run() -> Work[None]:
+def eager_pass(steps: list[Step], device: torch.device) -> Pass:
+    def run(function: StepFunction) -> Work[None]:
         for step in steps:
             function(*(exact_rows(span, device) if span.size else None for span in step))
             yield not WAIT

@@ -46,6 +46,10 @@ class Model(nn.Module, ABC):
     def stateful(self) -> bool:
         return type(self).observe is not Model.observe
 
+    @property
+    def tallies(self) -> bool:
+        return type(self).tally is not Model.tally
+
     def pairs_per_call(self) -> int:
         """The runner asks for no more at once, and in training adds up the calls' gradients."""
         return max(1, ACTIVATION_FLOATS // self.floats_per_pair)

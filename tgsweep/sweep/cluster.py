@@ -53,7 +53,7 @@ class Cluster:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        with patch.dict(os.environ, _SILENT if self.address else _SILENT | _EMBEDDED):
+        with _environment(_SILENT if self.address else _SILENT | _EMBEDDED):
             import ray
             from ray._private import node, ray_constants
 
@@ -85,6 +85,19 @@ class Cluster:
                     yield
                 finally:
                     ray.shutdown()
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    """Touches these variables alone, as the MLflow thread reads others meanwhile."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _temp_dir() -> Path:

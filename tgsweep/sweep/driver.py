@@ -1,7 +1,7 @@
 """Runs whatever a sweep folder still lacks. Launching and resuming are the same thing here."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Driver:
         self._waiters: dict[JobKey, list[_Pursuit]] = {}
         self._failed: set[JobKey] = set()  # in this run; not tried again until the next
         self._deaths: Counter[JobKey] = Counter()
-        self._spent: dict[JobKey, float] = defaultdict(float)  # seconds, before a job paused
+        self._spent: dict[JobKey, float] = {}  # seconds, before a job paused
         self._ledger = Ledger(folder)
 
         models = {model.label: model for model in config.models}

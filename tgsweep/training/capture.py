@@ -4,6 +4,7 @@ A graph repeats the same kernels on the same memory. So steps are padded to a fe
 and each finds its rows in a small device tensor that is overwritten before the replay.
 """
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -24,14 +25,16 @@ def cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
     # On the trial's own stream, because cuBLAS keeps a workspace per stream: graphs captured
     # on a common one would share it while they run side by side.
     stream = torch.cuda.current_stream()
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        function()
+    gc.disable()  # freeing a failed trial's graph in the middle would spoil the capture
+    try:
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            function()
+    finally:
+        gc.enable()
     return graph.replay
 
 
-def captured_pass(
-    function: StepFunction, steps: list[Step], device: torch.device, capture: Capture = cuda_graph
-) -> Pass:
+def captured_pass(steps: list[Step], device: torch.device, capture: Capture = cuda_graph) -> Pass:
     table = torch.tensor(steps, device=device)  # [steps, 2, 2]
     bounds = torch.zeros_like(table[0])
     batch = max(step.score.size for step in steps)
@@ -44,18 +47,18 @@ def captured_pass(
     runs: Counter[tuple[int, int]] = Counter()
     graphs: dict[tuple[int, int], Callable[[], None]] = {}
 
-    def padded_step(shape: tuple[int, int]) -> None:
+    def padded_step(function: StepFunction, shape: tuple[int, int]) -> None:
         function(_padded(bounds[0], shape[0]), _padded(bounds[1], shape[1]))
 
-    def run() -> Work[None]:
+    def run(function: StepFunction) -> Work[None]:
         for row, shape in zip(table, shapes, strict=True):
             bounds.copy_(row)
             runs[shape] += 1
             if runs[shape] <= _WARM_UP_STEPS:
-                padded_step(shape)
+                padded_step(function, shape)
             else:
                 if shape not in graphs:
-                    graphs[shape] = capture(partial(padded_step, shape))
+                    graphs[shape] = capture(partial(padded_step, function, shape))
                 graphs[shape]()
             yield not WAIT
 

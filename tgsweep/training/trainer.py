@@ -61,7 +61,7 @@ class Trainer:
                 window if model.stateful else Span(0, 0),
             )
         ]
-        self._pass = make_pass(self._step, self.steps, index.device)
+        self._pass = make_pass(self.steps, index.device)
 
     def epoch(self) -> Work[float]:
         """The mean loss of its steps."""
@@ -69,7 +69,7 @@ class Trainer:
         self._model.reset()
         self._epoch += 1
         self._loss.zero_()
-        yield from self._pass()
+        yield from self._pass(self._step)
         yield WAIT
         loss = self._loss.item() / len(self.steps)
         if not math.isfinite(loss):

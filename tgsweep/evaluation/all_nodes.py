@@ -1,0 +1,131 @@
+"""Ranking against all nodes: by scoring each, or by a heuristic's count of them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tgsweep.data.pools import Facts
+from tgsweep.evaluation.protocol import Filter
+from tgsweep.evaluation.ranks import count_dense, count_listed, require_finite
+from tgsweep.evaluation.scorers import PastAt, Ranked, Scorer, score_in_blocks
+from tgsweep.evaluation.steps import Rows
+from tgsweep.graph.history import History
+from tgsweep.graph.index import EventIndex
+from tgsweep.graph.queries import Queries
+from tgsweep.graph.tensors import expand_ranges
+from tgsweep.models.base import Model
+
+SCORES_PER_STEP = 2**18
+
+
+class _StepScores:
+    """A model's scores of every destination, for the rows of one step."""
+
+    def __init__(self, model: Model, past: History, src: Tensor, rel: Tensor, time: Tensor) -> None:
+        self._model, self._past, self._asked = model, past, (src, rel, time)
+        self._tally = model.tally(past, src, rel, time)
+        if self._tally is None:
+            nodes = torch.arange(
+                model.graph.first_destination, model.graph.nodes, device=src.device
+            )
+            self._dense = self._ask(slice(None), nodes.expand(len(src), -1))
+
+    def of(self, row: Tensor, dst: Tensor) -> Tensor:
+        if self._tally is None:
+            return self._dense[row, dst - self._model.graph.first_destination]
+        return self._ask(row, dst[:, None])[:, 0]
+
+    def count(self, row: Tensor, own: Tensor) -> Tensor:  # [3, Q]
+        """Of all its row's destinations: above each own score, tied with it, and in all."""
+        width, tally = self._model.graph.destinations, self._tally
+        if tally is None:
+            block = max(1, 16 * SCORES_PER_STEP // width)
+            parts = zip(row.split(block), own.split(block), strict=True)
+            return torch.cat([count_dense(self._dense[rows], mine) for rows, mine in parts], 1)
+        rest = torch.full_like(self._asked[0], width).index_add_(0, tally.row, -tally.count)
+        default = tally.score.new_full(rest.shape, tally.default)
+        return count_listed(
+            torch.cat([tally.row, torch.arange(len(rest), device=rest.device)]),
+            require_finite(torch.cat([tally.score, default])).double(),
+            torch.cat([tally.count, rest]),
+            row,
+            own,
+        )
+
+    def _ask(self, rows: Tensor | slice, candidates: Tensor) -> Tensor:
+        src, rel, time = (column[rows] for column in self._asked)
+        queries = Queries(src, rel, time, candidates)
+        return require_finite(
+            score_in_blocks(self._model, self._past.select(rows), queries)
+        ).double()
+
+
+class AllNodesScorer(Scorer):
+    """A row is a distinct (time, src, rel), scored once for all the facts that answer it."""
+
+    def __init__(
+        self,
+        model: Model,
+        past_at: PastAt,
+        index: EventIndex,
+        facts: Facts,
+        filters: Sequence[Filter],
+    ) -> None:
+        self._model, self._past_at, self._index, self._facts = model, past_at, index, facts
+        group, self._order = facts.groups(facts.subjects(index.graph)).sort(stable=True)
+        self._starts = torch.searchsorted(
+            group, torch.arange(int(group[-1]) + 2, device=index.device)
+        )
+        self._leader = self._order[self._starts[:-1]]  # one fact of each row
+        self.time = facts.time[self._leader].cpu().numpy()
+        self.rows_per_step = max(1, SCORES_PER_STEP // index.graph.destinations)
+        if model.tallies:  # the static filter lists a row's true answers, which may be many
+            self.rows_per_step = (
+                max(self.rows_per_step, 256) if "static" in filters else SCORES_PER_STEP
+            )
+        self._ranked = Ranked(
+            {name: facts.time.new_zeros((3, len(facts))) for name in filters},
+            facts.time.new_zeros(len(facts), dtype=torch.float64),
+            facts.time.new_zeros((len(facts), 0), dtype=torch.float64),
+        )
+
+    def score(self, rows: Rows) -> None:
+        facts, leader = self._facts, self._leader[rows.ids]
+        src, rel, time = facts.src[leader], facts.rel[leader], facts.time[leader]
+        scores = _StepScores(self._model, self._past_at(time, False), src, rel, time)
+        row, position = expand_ranges(self._starts[rows.ids], self._starts[rows.ids + 1])
+        fact = self._order[position]
+        self._ranked.score[fact] = own = scores.of(row, facts.dst[fact])
+        everyone = scores.count(row, own)
+        for name, counts in self._ranked.counts.items():
+            if name == "raw":  # only the answer itself is no rival
+                removed = everyone.new_tensor([[0], [1], [1]])
+            else:
+                owner, true = (
+                    self._ever_true(src, rel)
+                    if name == "static"
+                    else self._distinct(row, facts.dst[fact])
+                )
+                removed = count_listed(
+                    owner, scores.of(owner, true), torch.ones_like(owner), row, own
+                )
+            counts[:, fact] = everyone - removed
+
+    def ranked(self) -> Ranked:
+        if any((counts < 0).any() for counts in self._ranked.counts.values()):
+            raise ValueError("the model's tally disagrees with its scores")
+        return self._ranked
+
+    def _distinct(self, row: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+        nodes = self._index.graph.nodes
+        keys = (row * nodes + dst).unique()
+        return keys // nodes, keys % nodes
+
+    def _ever_true(self, src: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        graph, triples = self._index.graph, self._index.triples
+        first = graph.triple(src, rel, torch.zeros_like(src))
+        row, listed = expand_ranges(
+            *torch.searchsorted(triples, torch.stack([first, first + graph.nodes]))
+        )
+        return row, triples[listed] % graph.nodes
