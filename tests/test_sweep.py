@@ -279,10 +279,11 @@ def test_a_relaunch_runs_only_what_is_new_and_resume_retries_failures(finished):
             "  - {name: static, label: '=[b]x', params: {lr: [1e30, 0.01], epochs: 2}}\nseeds:",
         )
     )
-    before = records()
+    before, own_file = records(), write_events("sweeps/study/notes.csv")
 
     output = tgsweep("launch", "study.yaml", status=1)
 
+    assert own_file.exists()
     assert before.items() <= records().items()
     assert "2 failed (=[b]x): FloatingPointError: training diverged" in output
     added = table("trials").query('model == "\'=[b]x"')

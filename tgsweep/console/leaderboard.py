@@ -36,7 +36,12 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
             protocol = ["DyGLib's protocol, not the strict one", "mean over batches"]
         protocol += [f"mean of {versions} generated datasets"] * (versions > 1)
         say(f"\n{dataset}, test, negatives: {negatives} ({', '.join(protocol)})", "bold")
-        _print_board(board, comparisons[(comparisons[_BOARD] == key).all(axis=1)], metrics)
+        complete = board.groupby("model")["data_seed"].transform("nunique") == versions
+        if complete.any():
+            tests = comparisons[(comparisons[_BOARD] == key).all(axis=1)]
+            _print_board(board[complete], tests, metrics)
+        if partial := board["model"][~complete].unique().tolist():
+            say(f"Left out, for lack of results on some of the datasets: {', '.join(partial)}")
     if len(results):
         say(
             "\n± is the s.d. over runs. p: permutation test against the top row, Holm-adjusted; "
@@ -91,7 +96,7 @@ def _print_board(board: pd.DataFrame, comparisons: pd.DataFrame, metrics: list[s
 
     table = plain_table(
         "model",
-        *(f"{metric}\nn={counts['all']:,}" for metric in metrics[:1]),
+        f"{lead}\nn={counts['all']:,}",
         "p",
         *(
             f"{name.replace('_pair', '')}\nn={counts[name]:,}{'†' if counts[name] < THIN else ''}"
@@ -114,7 +119,7 @@ def _print_board(board: pd.DataFrame, comparisons: pd.DataFrame, metrics: list[s
     if counts[["all", *slices]].min() < THIN:
         say(f"† Fewer than {THIN} queries: too thin to rely on.")
     if any(test["too_few"] for test in against_best.values()):
-        say(f"Too few runs for some p to reach {ALPHA}, whatever the difference; add seeds.")
+        say(f"Too few runs or time blocks for some p to reach {ALPHA}, whatever the difference.")
     if any(test["unit"] == "time block" for test in against_best.values()):
         say("Two models without randomness are compared over time blocks, not runs.")
     if (filled := board["filled"].max()) > 0:

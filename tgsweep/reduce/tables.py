@@ -1,6 +1,6 @@
 """The reducer: a sweep folder in, its tables out. Nothing is trained or scored here."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 
 import pandas as pd
@@ -11,6 +11,7 @@ from tgsweep.reduce.comparisons import compare_models, compare_variants
 from tgsweep.reduce.results import Row
 from tgsweep.store.contents import Contents
 from tgsweep.store.folder import SweepFolder
+from tgsweep.store.schema import TABLES
 
 _NULLABLE_INTEGERS = ("data_seed", "seed", "best_epoch", "train_steps", "pairs")
 _NAME_COLUMNS = ("dataset", "dataset_a", "dataset_b", "model", "model_a", "model_b", "error")
@@ -30,17 +31,17 @@ class Tables:
     novelty: pd.DataFrame
 
     def save(self, folder: SweepFolder) -> None:
-        for field in fields(self):
-            table: pd.DataFrame = getattr(self, field.name)
+        for name in TABLES:
+            table: pd.DataFrame = getattr(self, name)
             # A spreadsheet would run a name that starts like a formula.
-            names = {
+            escaped = {
                 column: table[column]
                 .astype("string")
                 .str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
                 for column in _NAME_COLUMNS
                 if column in table
             }
-            folder.write(f"{field.name}.csv", table.assign(**names).to_csv(index=False).encode())
+            folder.write(f"{name}.csv", table.assign(**escaped).to_csv(index=False).encode())
 
 
 def reduce(contents: Contents) -> Tables:

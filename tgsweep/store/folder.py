@@ -17,7 +17,7 @@ from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Protocol
 from tgsweep.settings import digest
 from tgsweep.store import parquet
-from tgsweep.store.schema import FORMAT, Cell, Manifest, Record
+from tgsweep.store.schema import FORMAT, TABLES, Cell, Manifest, Record
 
 Stored = TypeVar("Stored", bound=BaseModel)
 _MANIFEST, _LOCK = "sweep.json", ".lock"
@@ -105,8 +105,9 @@ class SweepFolder:
             self.write(name, json.dumps(earlier.config, indent=1).encode())  # JSON is YAML
             kept = self.shown_path / name
             # Tables of the old config must not pass for the new one's if the sweep is cut short.
-            for table in self.path.glob("*.csv"):
-                table.replace(self.path / Path(name).with_name(table.name))
+            for table in (self.path / f"{each}.csv" for each in TABLES):
+                if table.exists():
+                    table.replace(self.path / Path(name).with_name(table.name))
         self._save(_MANIFEST, manifest)
         return kept
 

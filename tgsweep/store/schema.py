@@ -11,6 +11,7 @@ from tgsweep.training.summary import Training
 from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
 
 FORMAT = 1
+TABLES = ("results", "trials", "comparisons", "variants", "calibration", "costs", "novelty")
 
 State = Literal["done", "failed", "pending"]
 

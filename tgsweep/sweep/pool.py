@@ -89,11 +89,8 @@ class Workers:
         self._workers: list[_Worker] = []
         self._use_gpus = resources.device == "auto" and "GPU" in ray.cluster_resources()
         self._failed_starts = 0
-        if (
-            resources.threads
-            > (most := max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
-            > 0
-        ):
+        most = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
+        if 0 < most < resources.threads:  # with none yet, an autoscaler may bring some
             raise InputError(f"resources.threads: no node has more than {most:g} CPUs")
 
     @property

@@ -50,9 +50,9 @@ class Tokens:
         share = self.weight / self.weight.sum(1, keepdim=True)
         if self._cells is None:
             return (share[:, None] @ self.unpack(packed))[:, 0]
-        total = packed.new_zeros(len(share), packed.shape[1])
-        return total.index_add_(
-            0, self._cells // share.shape[1], packed * self.pack(share)[:, None]
+        rows, sizes = torch.arange(len(packed), device=packed.device), (self.weight > 0).sum(1)
+        return torch.nn.functional.embedding_bag(
+            rows, packed, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=self.pack(share)
         )
 
 
