@@ -38,7 +38,7 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
         say(f"\n{dataset}, test, negatives: {negatives} ({', '.join(protocol)})", "bold")
         complete = board.groupby("model")["data_seed"].transform("nunique") == versions
         if complete.any():
-            tests = comparisons[(comparisons[_BOARD] == key).all(axis=1)]
+            tests = comparisons[comparisons[_BOARD].eq(pd.Series(key, _BOARD)).all(axis=1)]
             _print_board(board[complete], tests, metrics)
         if partial := board["model"][~complete].unique().tolist():
             say(f"Left out, for lack of results on some of the datasets: {', '.join(partial)}")

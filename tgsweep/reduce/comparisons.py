@@ -15,7 +15,7 @@ import pandas as pd
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Averaging, Metric, Ties
-from tgsweep.evaluation.slices import STANDARD_SLICES, standard_slices, time_buckets
+from tgsweep.evaluation.slices import STANDARD_SLICES, time_buckets
 from tgsweep.reduce.results import Row
 from tgsweep.reduce.significance import ALPHA, Test, flip_signs, holm, permute
 
@@ -38,7 +38,7 @@ MODEL_COLUMNS = ["dataset", "model_a", "model_b", *Question._fields, *_TEST_COLU
 VARIANT_COLUMNS = ["model", "dataset_a", "dataset_b", *Question._fields, *_TEST_COLUMNS]
 
 Runs = dict[int | None, list[Row]]  # by data seed
-PredictionsOf = Callable[[Row], Predictions]
+PredictionsOf = Callable[[Row], Predictions]  # those of the row's slice
 
 
 def compare_models(results: Sequence[Row], predictions_of: PredictionsOf) -> pd.DataFrame:
@@ -114,9 +114,7 @@ def _over_time(
 ) -> tuple[str, Test]:
     differences, weights = [], []
     for block in a:
-        first, second = (
-            dict(standard_slices(predictions_of(side[block][0])))[question.slice] for side in (a, b)
-        )
+        first, second = (predictions_of(side[block][0]) for side in (a, b))
         for rows in time_buckets(first.time, TIME_BLOCKS):
             x, y = (
                 measure(side.select(rows), question.metric, question.ties, question.averaging)

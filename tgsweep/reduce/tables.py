@@ -6,6 +6,8 @@ from functools import lru_cache
 import pandas as pd
 
 from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.slices import standard_slices
 from tgsweep.reduce import diagnostics, results
 from tgsweep.reduce.comparisons import compare_models, compare_variants
 from tgsweep.reduce.results import Row
@@ -67,10 +69,13 @@ def reduce(contents: Contents) -> Tables:
             entry, folder.dataset(entry.checksum), config.by_time or _NOVELTY_BUCKETS
         )
     ]
-    read = lru_cache(maxsize=16)(folder.predictions)
+
+    @lru_cache(maxsize=8)
+    def sliced(trial: str, protocol: Protocol) -> dict[str, Predictions]:
+        return dict(standard_slices(folder.predictions(trial, protocol)))
 
     def predictions_of(row: Row) -> Predictions:
-        return read(*row["source"])
+        return sliced(*row["source"])[row["slice"]]
 
     return Tables(
         results=_table(measured, results.COLUMNS),
