@@ -18,7 +18,10 @@ from tgsweep.sweep.pool import Shards, Workers
 from tgsweep.sweep.progress import Listener
 from tgsweep.trial.spec import Job
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="pretends to have GPUs")
+pytestmark = [
+    pytest.mark.xdist_group("ray"),
+    pytest.mark.skipif(torch.cuda.is_available(), reason="pretends to have GPUs"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)

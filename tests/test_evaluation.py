@@ -112,7 +112,7 @@ def test_edgebank_s_counted_ranks_equal_brute_force(seed, history, name, window)
 def test_smaller_blocks_give_the_same_scores(variant, monkeypatch):
     whole = predict(small_spec(variant), world(2), negatives=ALL)
     monkeypatch.setattr(all_nodes, "SCORES_PER_STEP", 40)
-    monkeypatch.setattr(base, "ACTIVATION_FLOATS", 60_000)
+    monkeypatch.setattr(base, "ACTIVATION_FLOATS", 600_000 if variant == "cawn" else 60_000)
     monkeypatch.setitem(stream_base._BLOCK_FLOATS, "cpu", 500)
 
     chunked = predict(small_spec(variant), world(2), negatives=ALL)

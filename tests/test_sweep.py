@@ -21,6 +21,8 @@ from mlflow import MlflowClient
 
 from tests.support import write_events
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 CONFIG = """
 datasets: [events.csv]
 models:
