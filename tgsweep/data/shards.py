@@ -16,7 +16,7 @@ from tgsweep.data.times import ticks_in
 from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import as_tensor, run_numbers, to_arrays, to_device
+from tgsweep.graph.tensors import as_tensor, run_starts, to_arrays, to_device
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,8 @@ def _pairs(facts: Facts, nodes: int) -> np.ndarray:
 def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
     """One fact per triple and interval of `horizon` ticks, asked at the interval's start."""
     start = facts.time - (facts.time - facts.time[0]) % horizon
-    order = facts.triples(index.graph).argsort(stable=True)
+    triples = facts.triples(index.graph)
+    order = triples.argsort(stable=True)
     order = order[start[order].argsort(stable=True)]
-    run = run_numbers(start[order], facts.triples(index.graph)[order])
-    kept = order[run.diff(prepend=run[:1] - 1) != 0]
+    kept = order[run_starts(start[order], triples[order])]
     return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], start[kept])

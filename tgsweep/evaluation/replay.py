@@ -66,11 +66,11 @@ class Replay:
         observes, reveals = model.stateful and history == "online", [span]
         if observes or shard.dyglib:
             reveals = windows(shard, span, model.config.events_per_update)
-        # A query waits for every window that ends before its time, and for no other.
-        ends = [time[window.stop - 1] for window in reveals[:-1]]
-        bounds = [0, *np.searchsorted(self._scorer.time, ends, "right"), len(self._scorer.time)]
         if shard.dyglib:
             bounds = [0, *(window.stop - span.start for window in reveals)]
+        else:  # a query waits for every window that ends before its time, and for no other
+            ends = [time[window.stop - 1] for window in reveals[:-1]]
+            bounds = [0, *np.searchsorted(self._scorer.time, ends, "right"), len(self._scorer.time)]
         steps: list[Step] = []
         for (start, stop), window in zip(pairwise(bounds), reveals, strict=True):
             rows, revealing = Span(int(start), int(stop)), window if observes else Span(0, 0)

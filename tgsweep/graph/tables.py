@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import take
+from tgsweep.graph.tensors import run_starts, take
 
 
 def first_contacts(index: EventIndex) -> tuple[Tensor, Tensor]:
     """The contact keys and nodes, with only each pair's first contact."""
     owner = index.contact_keys // len(index)
     pairs, order = (owner * index.graph.nodes + index.contact_nodes).sort(stable=True)
-    first = order[pairs.diff(prepend=pairs[:1] - 1) != 0].sort().values
+    first = order[run_starts(pairs)].sort().values
     return index.contact_keys[first], index.contact_nodes[first]
 
 
@@ -30,7 +30,7 @@ def spells(index: EventIndex, within: int | None) -> tuple[Tensor, Tensor, Tenso
     size = len(index)
     position, event = index.occurrence_keys // size, index.occurrence_keys % size
     keys = index.triples[position] // index.graph.nodes * size + event
-    opens = position.diff(prepend=position.new_full((1,), -1)) != 0
+    opens = run_starts(position)
     if within is None:
         return keys[opens].sort().values, keys[:0], index.time[:0]
     time = index.time[event]

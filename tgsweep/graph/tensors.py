@@ -43,10 +43,14 @@ def take(table: Tensor, rows: Tensor) -> Tensor:  # [*rows.shape, *table.shape[1
     return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
 
 
+def run_starts(*columns: Tensor) -> Tensor:  # [Q]
+    """Marks the first of each run of consecutive rows that agree in every column."""
+    return torch.stack([column.diff(prepend=column[:1] - 1) != 0 for column in columns]).any(0)
+
+
 def run_numbers(*columns: Tensor) -> Tensor:  # [Q]
-    """Numbers the runs of consecutive rows that agree in every column, from 0."""
-    changed = torch.stack([column.diff(prepend=column[:1]) != 0 for column in columns])
-    return changed.any(0).cumsum(0)
+    """Numbers those runs from 0."""
+    return run_starts(*columns).cumsum(0) - 1
 
 
 def expand_ranges(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:

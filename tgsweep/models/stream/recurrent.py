@@ -4,15 +4,13 @@ Departure from DyGLib, under the strict protocol: memory takes in whole timestam
 holds an event from a query's own.
 """
 
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Revealed
-from tgsweep.graph.tensors import take
+from tgsweep.graph.tensors import run_starts, take
 from tgsweep.models.configs import AttentionConfig, StreamConfig
 from tgsweep.models.layers.attention import GraphAttention
 from tgsweep.models.layers.basic import Dropout, add_features
@@ -59,26 +57,34 @@ class MemoryModel(EmbeddingModel):
         needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
         return self.memory.read(needed), row
 
-    def _states_with_features(self, past: History, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
-        return add_features(self.memory.read(needed), past.node_features(needed)), row
+
+class AttendingModel(MemoryModel):
+    """Adds attention over a node's neighbours, each given as its memory plus its features."""
+
+    def __init__(self, config: AttentionConfig, graph: GraphInfo, gated: bool) -> None:
+        super().__init__(config, graph, gated)
+        self.attention = GraphAttention(config, graph, self.width)
+
+    def _attend(self, past: History, nodes: Tensor, time: Tensor) -> Tensor:
+        def base_of(asked: Tensor) -> tuple[Tensor, Tensor]:
+            needed, row = distinct(asked, self.graph.nodes + 1, past.fixed_shapes)
+            return add_features(self.memory.read(needed), past.node_features(needed)), row
+
+        return self.attention(past, nodes, time, base_of, self.time)
 
 
-class TGN(MemoryModel):
+class TGN(AttendingModel):
     """Attention over the neighbours' memories (Rossi et al., 2020)."""
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph, gated=True)
-        self.attention = GraphAttention(config, graph, self.width)
         self.floats_per_pair += self.attention.floats_per_embedding
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
-        return self.attention(
-            past, nodes, time, partial(self._states_with_features, past), self.time
-        )
+        return self._attend(past, nodes, time)
 
 
-class DyRep(MemoryModel):
+class DyRep(AttendingModel):
     """The memory itself, fed by attention over the partner's neighbours (Trivedi et al., 2019).
 
     As in DyGLib, that attention only enters stored messages, and so never learns.
@@ -86,15 +92,12 @@ class DyRep(MemoryModel):
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph, gated=False)
-        self.attention = GraphAttention(config, graph, self.width)
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
         return take(*self._states(past, nodes))
 
     def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
-        return self.attention(
-            past, nodes, time, partial(self._states_with_features, past), self.time
-        )
+        return self._attend(past, nodes, time)
 
 
 class JODIE(MemoryModel):
@@ -117,7 +120,7 @@ class JODIE(MemoryModel):
         for role, nodes in enumerate((training.dst, training.src)):
             nodes, order = nodes.sort(stable=True)
             time = training.time[order]
-            previous = time.roll(1).where(nodes.diff(prepend=nodes[:1] - 1) == 0, self.graph.origin)
+            previous = time.roll(1).masked_fill(run_starts(nodes), self.graph.origin)
             spread, mean = torch.std_mean(self.graph.elapsed(time, previous).double(), correction=0)
             self.gaps[role] = torch.stack([mean, spread.where(spread > 1e-6 * mean, 1.0)])
 
