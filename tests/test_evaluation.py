@@ -1,5 +1,7 @@
 """Ranks, metrics and calibration against brute force, py-tgb and scikit-learn."""
 
+import math
+from collections import defaultdict
 from dataclasses import replace
 from itertools import permutations
 
@@ -11,7 +13,7 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 from tgb.linkproppred.evaluate import Evaluator
 
 from tests.support import ALL, listed, small_spec
-from tgsweep.checks.harness import dataset_of, predict, random_rows
+from tgsweep.checks.harness import dataset_of, predict, random_rows, trained
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.shards import Shard, Task
 from tgsweep.evaluation import all_nodes
@@ -185,6 +187,29 @@ def test_a_horizon_sees_nothing_from_its_own_interval():
     expected = [any(e[:3] == f[:3] and e[3] < f[3] for e in events) for f in listed(predictions)]
     assert set(predictions.time) == {34, 37}
     assert predictions.score.tolist() == expected
+
+
+@pytest.mark.parametrize("model", ["edgebank", "tgn"])
+def test_a_share_of_the_queries_keeps_the_ranks_that_they_have_among_all(model):
+    data, spec = world(2), small_spec(model)
+    checkpoint = trained(spec, data).checkpoint
+
+    def ranks(**options):
+        negatives = Negatives(sampler="all", **options)
+        found = predict(spec, data, checkpoint=checkpoint, negatives=negatives)
+        by_query = defaultdict(list)
+        for (src, rel, dst, time), *counts in zip(
+            listed(found), found.above, found.tied, found.rivals, strict=True
+        ):
+            by_query[src, rel, time].append((dst, *counts))
+        return by_query
+
+    whole, some = ranks(), ranks(share=0.3)
+
+    assert len(some) == math.ceil(0.3 * len(whole))
+    assert some.items() <= whole.items()
+    assert ranks(share=0.3, seed=1).keys() != some.keys()
+    assert len(ranks(share=1e-9)) == 1
 
 
 def test_slices_are_relative_to_training_and_absent_when_empty():

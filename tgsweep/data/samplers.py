@@ -17,6 +17,8 @@ class Negatives(Settings):
     replace: Literal["destination", "both"] = "destination"
     seed: Seed = 0
     horizon: PositiveFloat | None = None  # ask "within [t, t + horizon)?" instead of "at t?"
+    # Of the queries. Left out at its default, so that it is no part of a whole split's ids.
+    share: float = Field(1.0, gt=0, le=1, exclude_if=lambda share: share == 1)
 
     @classmethod
     def expand(cls, given: Any) -> Any:
@@ -29,7 +31,10 @@ class Negatives(Settings):
     @model_validator(mode="after")
     def _no_unused_options(self) -> Self:
         if self.sampler == "all":
-            self.reject_unused(["sampler", "horizon"], "ranking against all nodes")
+            drawn = ["share", "seed"] if self.share < 1 else []
+            self.reject_unused(["sampler", "horizon", *drawn], "ranking against all nodes")
+        elif self.share < 1:
+            raise ValueError("`share` thins the queries of `sampler: all` alone")
         elif self.sampler == "given":
             self.reject_unused(["sampler"], "given negatives")
         return self
@@ -41,6 +46,7 @@ class Negatives(Settings):
         parts = {
             "count": str(self.count),
             "replace": self.replace,
+            "share": f"share{self.share:.15g}",
             "seed": f"seed{self.seed}",
             "horizon": f"within{self.horizon or 0:.15g}",
         }

@@ -1,5 +1,6 @@
 """What is built once per dataset and shared by all of its trials."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -14,7 +15,7 @@ from tgsweep.data.pools import Facts
 from tgsweep.data.samplers import Lesson, Negatives
 from tgsweep.data.times import ticks_in
 from tgsweep.graph.events import Events, GraphInfo, Span
-from tgsweep.graph.hashing import checksum
+from tgsweep.graph.hashing import checksum, keyed_hash
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.tensors import as_tensor, run_starts, to_arrays, to_device
 from tgsweep.graph.truth import Truth
@@ -104,6 +105,8 @@ class Task:
         facts, train = Facts.of(index, span), Facts.of(training.index, training.spans["train"])
         if negatives.horizon is not None:
             facts = _within(facts, index, ticks_in(negatives.horizon, graph.ticks_per_unit))
+        if negatives.share < 1:
+            facts = _thinned(facts, graph, negatives.share, negatives.seed)
 
         candidates, filled = None, 0.0
         if shard.dyglib:
@@ -145,3 +148,11 @@ def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
     order = order[start[order].argsort(stable=True)]
     kept = order[run_starts(start[order], triples[order])]
     return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], start[kept])
+
+
+def _thinned(facts: Facts, graph: GraphInfo, share: float, seed: int) -> Facts:
+    """A share of the distinct (time, src, rel), each with all its answers, as the filter needs."""
+    group = facts.groups(facts.subjects(graph))
+    lots = keyed_hash(torch.arange(int(group.max()) + 1), seed)
+    kept = lots[group] <= lots.kthvalue(math.ceil(share * len(lots))).values
+    return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], facts.time[kept])

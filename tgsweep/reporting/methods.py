@@ -96,6 +96,8 @@ def _data(study: Study) -> Iterator[str]:
 def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
     if negatives.sampler == "all":
         text = f"all candidate nodes, with {_FILTERS[applied]}"
+        if negatives.share < 1:
+            text += f", on a random {negatives.share * 100:.6g}% of the queries"
     elif negatives.sampler == "given":
         text = "the dataset's own negatives"
     else:

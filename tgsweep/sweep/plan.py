@@ -170,8 +170,12 @@ def _cell(config: SweepConfig, model: ModelEntry, entry: DatasetEntry, dataset: 
     protocols = evaluation.protocols(_usual_negatives(source, dataset))
     pairs = dataset.span("test").size * dataset.stream.graph.destinations
     kept = protocols
-    if not entry_of(model.key).counts and pairs > (evaluation.max_dense_pairs or pairs):
-        kept = [protocol for protocol in protocols if protocol.negatives.sampler != "all"]
+    if not entry_of(model.key).counts and (most := evaluation.max_dense_pairs):
+        kept = [
+            each
+            for each in protocols
+            if each.negatives.sampler != "all" or pairs * each.negatives.share <= most
+        ]
     if not kept:
         raise InputError(
             f"{entry.name}: ranking {pairs:,} pairs is over evaluation.max_dense_pairs, which "
