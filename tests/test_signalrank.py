@@ -16,7 +16,7 @@ from tgsweep.evaluation.protocol import Protocol
 from tgsweep.evaluation.steps import finish
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
-from tgsweep.models.signalrank import walks
+from tgsweep.models.signalrank import sampling, walks
 from tgsweep.trial.spec import Job
 
 SCALES = (1.0, 2.0, 5.0, 10.0, 30.0, 100.0)
@@ -40,7 +40,7 @@ def test_traces_equal_sums_over_the_strict_past(seed):
 
     for columns in ([0], [1], [1, 2], [0, 1, 2]):
         values = {("src", "rel", "dst")[at]: (src, rel, dst)[at] for at in columns}
-        trace, lags = past.of(**values), past.by_lag(3, **values)
+        trace, new, lags = past.of(**values), past.of(True, **values), past.by_lag(3, **values)
         for row, query in enumerate(asked):
             before = facts[facts[:, 3] < query[3]]
             times = before[(before[:, columns] == query[columns]).all(1), 3]
@@ -49,29 +49,89 @@ def test_traces_equal_sums_over_the_strict_past(seed):
             assert trace.count[row] == len(times)
             assert trace.age[row] == query[3] - times.astype(float).max(initial=-np.inf)
             assert trace.decayed[row].numpy() == pytest.approx(decayed, rel=1e-4, abs=1e-9)
+            firsts = np.array(list({tuple(f[:3]): f for f in before[::-1]}.values())).reshape(-1, 4)
+            begun = firsts[(firsts[:, columns] == query[columns]).all(1), 3]
+            assert new.count[row] == len(begun)
+            assert new.age[row] == query[3] - begun.astype(float).max(initial=-np.inf)
             assert lags[row].tolist() == [(times == each).sum() for each in latest]
-    met = past.triples_from(src)
+    met = past.triples_from(src, 999)
     assert set(zip(met.row.tolist(), met.rel.tolist(), met.dst.tolist(), strict=True)) == {
         (row, r, o) for row, q in enumerate(asked) for s, r, o, t in facts if s == q[0] and t < q[3]
     }
 
 
-def test_unpruned_walks_equal_powers_of_the_transition_matrix():
-    data = knowledge_graph(events=60)
-    past, queries = everyone(Shard.build(data), 30)
-    traces, weights = past.traces(SCALES), np.zeros((walks.WALK_SCALES, 12, 12))
-    for src, _, dst, time in listed(data.events):
-        weights[:, src, dst] += (time < 30) * np.exp((time - 30) / np.array(SCALES[2:]))
-    step = weights / (weights.sum(2, keepdims=True) + walks._STOPPING)
-    met = traces.triples_from(queries.src)
-    contacts = walks.Reached(met.row, met.dst, met.trace.decayed[:, 2:])
+def test_a_hub_lists_its_newest_partners_and_its_latest_alone():
+    # Node 0 meets node t at time t, and then goes back to nodes 1 and 2.
+    dst = np.array([*range(1, 40), 1, 2, 1])
+    rows = {"src": dst * 0, "dst": dst, "time": np.arange(1, len(dst) + 1)}
+    times = torch.tensor([5, 20, 43])
+    past = History(Shard.build(dataset_of(rows, 40)).index, times).traces(SCALES)
 
-    for hops, found in enumerate(walks.walk(traces, contacts, 12, 4, 12, 99), 2):
+    met = past.triples_from(times * 0, 4)
+
+    assert [met.dst[met.row == row].tolist() for row in range(3)] == [
+        [1, 2, 3, 4],
+        [15, 16, 17, 18, 19],
+        [1, 2, 35, 36, 37, 38, 39],
+    ]
+    assert met.trace.count[met.row == 2][:2].tolist() == [3, 2]  # over all their past
+
+
+def test_unpruned_walks_equal_powers_of_the_transition_matrix(monkeypatch):
+    monkeypatch.setattr(walks, "_FAINT", 0)
+    data = dataset_of({key: column[:25] for key, column in random_rows(0).items()})
+    past, queries = everyone(Shard.build(data), 30)
+    traces, weights = past.traces(SCALES), np.zeros((walks.WALK_KINDS, 12, 12))
+    events = [(src, dst, 30 - time) for src, _, dst, time in listed(data.events) if time < 30]
+    first, ages = weights.copy(), {}
+    for src, dst, age in events:
+        within = -((age / SCALES[-1] / np.array(walks._WINDOWS)) ** 6)
+        for turned, pair in enumerate([(src, dst), (dst, src)]):
+            weights[:, *pair] += np.exp([*(-age / np.array(SCALES[2:])), *within])
+            ages[turned, *pair] = np.exp(within)
+    first[:4] = weights[:4]
+    for (_, *pair), weight in ages.items():  # a first hop's windows see a triple's latest fact
+        first[4:, *pair] += weight
+    first, step = (w / (w.sum(2, keepdims=True) + walks._STOPPING) for w in (first, weights))
+    met = traces.triples_from(queries.src, 999)
+
+    for further, found in enumerate(walks.walk(traces, met, 12, 4, 12, 99), 1):
         dense = np.zeros_like(step)
         dense[:, found.row, found.node] = found.chance.T
-        assert dense == pytest.approx(np.linalg.matrix_power(step, hops), abs=1e-6)
-    [pruned] = walks.walk(traces, contacts, 12, 2, 3, 99)
+        assert dense == pytest.approx(first @ np.linalg.matrix_power(step, further), abs=1e-5)
+    [pruned] = walks.walk(traces, met, 12, 2, 3, 99)
     assert pruned.row.bincount().max() == 3
+
+
+@pytest.mark.parametrize("time", [0, 20])
+def test_a_samples_sum_is_right_on_average_and_steadier_than_an_even_ones(time):
+    rows = random_rows(0, events=2000, nodes=400)
+    rows["dst"] = np.random.default_rng(0).zipf(1.5, 2000) % 400
+    weight = torch.tensor(np.bincount(rows["dst"], minlength=400) + 0.1).float()
+    lots = torch.arange(400)
+    past = History(Shard.build(dataset_of(rows, 400)).index, lots * 0 + time).traces(SCALES)
+
+    drawn = sampling.sample(past, lots * 0, range(400), lots, 1)
+
+    sums = drawn.log_sum(weight[drawn.nodes].log(), drawn.nodes == 7).exp()
+    whole = weight.sum() - weight[7]
+    assert sums.mean() / whole == pytest.approx(1, abs=0.01)
+    assert (sums.std() / whole < 0.2) == (time > 0)  # with no past, the sample is an even one
+
+
+def test_expected_events_add_up_to_the_last_timestamps_however_the_graph_grows():
+    random = np.random.default_rng(0)
+    time = np.repeat(np.arange(40), [20] * 34 + [200] * 6)
+    src, dst = random.zipf(1.3, (2, len(time))) % 300
+    data = dataset_of({"src": src, "dst": dst, "time": time}, 300)
+    model, shard = fitted("signalrank", data, replace="both")
+
+    with torch.no_grad():
+        totals = [
+            model.score(*everyone(shard, t)).double().sigmoid().atanh().sum() for t in (34, 37)
+        ]
+
+    assert totals == pytest.approx([20, 200], rel=0.15)
 
 
 def test_a_querys_chances_add_up_to_one_less_the_unused_prior():

@@ -15,8 +15,10 @@ _DIRECT_KEYS = 2**23  # up to this, a table of every possible key replaces a bin
 class Grouping:
     """Facts in order of a key, and then of time. A group is the facts of one key."""
 
-    def __init__(self, key: Tensor, snapshot: Tensor, bound: int) -> None:
-        ordered, self.fact = key.sort(stable=True)
+    def __init__(self, key: Tensor, snapshot: Tensor, bound: int, among: Tensor | None) -> None:
+        """`among` limits it to these facts, which ascend."""
+        ordered, order = (key if among is None else take(key, among)).sort(stable=True)
+        self.fact = order if among is None else take(among, order)
         self.keys, self.group, sizes = ordered.unique_consecutive(True, True)
         self.snapshot = snapshot[self.fact]
         # One more group, without facts, stands for every key that is absent.
@@ -52,20 +54,25 @@ class FactTable:
         self.graph, self.src, self.rel, self.dst = graph, src, rel, dst
         self.times, self.snapshot, sizes = time.unique_consecutive(True, True)  # [S], [F], [S]
         self.starts: list[int] = [0, *sizes.cumsum(0).tolist()]
-        self._groupings: dict[tuple[Column, ...], Grouping] = {}
+        self._groupings: dict[tuple[tuple[Column, ...], bool], Grouping] = {}
 
-    def by(self, *columns: Column) -> Grouping:
-        if columns not in self._groupings:
+    def by(self, *columns: Column, firsts: bool = False) -> Grouping:
+        """With `firsts`, of only the first fact of each triple."""
+        if (columns, firsts) not in self._groupings:
             key, bound = self._key({name: getattr(self, name) for name in columns})
-            grouping = Grouping(key, self.snapshot, bound)
+            grouping = Grouping(key, self.snapshot, bound, self._firsts() if firsts else None)
             if key.is_cuda:  # trials on other streams will read it
                 torch.cuda.current_stream().synchronize()
-            self._groupings[columns] = grouping
-        return self._groupings[columns]
+            self._groupings[columns, firsts] = grouping
+        return self._groupings[columns, firsts]
 
     def key(self, **values: Tensor) -> Tensor:
         """For the grouping by these columns, in this order."""
         return self._key(values)[0]
+
+    def _firsts(self) -> Tensor:
+        triples = self.by("src", "rel", "dst")
+        return take(triples.fact, triples.starts[:-1]).sort().values
 
     def _key(self, values: dict[str, Tensor]) -> tuple[Tensor, int]:
         key, bound = None, 1

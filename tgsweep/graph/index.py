@@ -80,7 +80,7 @@ class EventIndex:
                 torch.cuda.current_stream().synchronize()
         return self._derived[key]
 
-    def latest(self, kind: str, key: Hashable, build: Callable[[], Table]) -> Table:
+    def latest(self, kind: Hashable, key: Hashable, build: Callable[[], Table]) -> Table:
         """Like `derived`, for a table that depends on a trial's settings: only one is kept."""
         if self._derived.get(kind) != key:
             self._derived.pop((kind, self._derived.get(kind)), None)

@@ -4,8 +4,9 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from tgsweep.graph.facts import Column, Grouping
+from tgsweep.graph.facts import Column, FactTable, Grouping
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.tables import decayed_counts
 from tgsweep.graph.tensors import expand_ranges, take
@@ -27,78 +28,121 @@ class Triples(NamedTuple):
     lag: Tensor  # snapshots since the latest, from 1
 
 
+class Window:
+    """For each row, the fewest latest snapshots that hold so many facts of its relation."""
+
+    def __init__(self, table: FactTable, rel: Tensor, seen: Tensor, facts: int) -> None:
+        self._table, self._rel, grouping = table, rel[:, None], table.by("rel")
+        group = grouping.find(rel)
+        stop = grouping.before(group, seen)
+        first = take(grouping.starts, group).maximum(stop - facts)
+        since = take(grouping.snapshot, first * (first < stop)).where(first < stop, seen)
+        self._snapshots = torch.stack([since, seen])[..., None]
+        self._start = grouping.before(group, since)[:, None]
+        self.size = stop[:, None] - self._start  # [Q, 1] facts
+
+    def destinations(self, places: Tensor) -> Tensor:  # [Q, S] in [0, 1) -> [Q, S]
+        """Of the facts at these places. An empty window gives arbitrary nodes."""
+        position = (self._start + (places * self.size).long()) * (self.size > 0)
+        return take(self._table.dst, take(self._table.by("rel").fact, position))
+
+    def count(self, nodes: Tensor) -> Tensor:  # [Q, S]
+        """How many of its facts go to each."""
+        grouping = self._table.by("rel", "dst")
+        group = grouping.find(self._table.key(rel=self._rel, dst=nodes))
+        start, stop = grouping.before(group, self._snapshots)
+        return stop - start
+
+
 class Traces:
     """Row q sees the first `seen[q]` snapshots, with each fact in both directions, and counts ages
     from `now[q]`. A lookup's cost does not grow with the number of facts that it sums up."""
 
     def __init__(self, index: EventIndex, seen: Tensor, now: Tensor, scales: tuple[float, ...]):
-        self._index, self._table, self._scales = index, index.facts, scales
+        self._index, self._table, self.scales = index, index.facts, scales
         self.seen, self._now = seen, now
         self._rates = 1 / torch.tensor(scales, device=index.device)
 
     def select(self, rows: Tensor) -> Self:
-        return type(self)(self._index, take(self.seen, rows), take(self._now, rows), self._scales)
+        return type(self)(self._index, take(self.seen, rows), take(self._now, rows), self.scales)
 
     def rounded(self, stride: int) -> Self:
         """As it was just after the latest multiple of `stride` snapshots."""
         seen = self.seen - self.seen % stride
         now = take(self._table.times, (seen - 1).clamp(min=0)) + self._index.graph.step
-        return type(self)(self._index, seen, now, self._scales)
+        return type(self)(self._index, seen, now, self.scales)
 
-    def of(self, **values: Tensor) -> Trace:
-        """Of the facts with these values of `src`, `rel` or `dst`, one for each row."""
-        columns, group = self._find(values)
-        return self._trace(columns, group, self._table.by(*columns).before(group, self.seen))
+    def of(self, firsts: bool = False, **values: Tensor) -> Trace:
+        """Of the facts with these values of `src`, `rel` or `dst`, one for each row. With `firsts`,
+        only the first fact of each triple counts."""
+        grouping, group = self._find(values, firsts)
+        return self._trace(grouping, group, grouping.before(group, self.seen))
 
     def by_lag(self, lags: int, **values: Tensor) -> Tensor:  # [Q, lags]
         """How many of those facts each of the latest snapshots holds, the latest first."""
-        columns, group = self._find(values)
+        grouping, group = self._find(values)
         back = self.seen[:, None] - torch.arange(lags + 1, device=group.device)
-        return -self._table.by(*columns).before(group[:, None], back.clamp(min=0)).diff()
+        return -grouping.before(group[:, None], back.clamp(min=0)).diff()
 
-    def triples_from(self, src: Tensor) -> Triples:
-        grouping, graph = self._table.by(*_TRIPLE), self._index.graph
-        bounds = torch.stack([src, src + 1]) * graph.directions * graph.nodes
-        row, group = expand_ranges(*torch.searchsorted(grouping.keys, bounds))
-        first = take(grouping.snapshot, take(grouping.starts, group))
-        met = (first < take(self.seen, row)).nonzero()[:, 0]
-        row, group = take(row, met), take(group, met)
-        own, key = self.select(row), take(grouping.keys, group)
+    def triples_from(self, src: Tensor, most: int) -> Triples:
+        """All of a source's. Past `most`, its newest ones and those in its latest facts, that many
+        of each, so that a hub costs no more."""
+        table, grouping = self._table, self._table.by(*_TRIPLE)
+        row, fact = self._latest_facts(most + 1, {"src": src}, firsts=True)
+        hubs = (row.bincount(minlength=len(src)) > most).nonzero()[:, 0]
+        hub, lately = self.select(hubs)._latest_facts(most, {"src": take(src, hubs)})
+        row, fact = torch.cat([row, take(hubs, hub)]), torch.cat([fact, lately])
+        triple_of = self._index.derived(
+            "triple of each fact", lambda: take(grouping.group, grouping.fact.argsort())
+        )
+        cell = (row * len(grouping.keys) + take(triple_of, fact)).unique()
+        row, group = cell // len(grouping.keys), cell % len(grouping.keys)
+        own = self.select(row)
         stop = grouping.before(group, own.seen)
-        lag = own.seen - take(grouping.snapshot, stop - 1)
-        rel, dst = key // graph.nodes % graph.directions, key % graph.nodes
-        return Triples(row, rel, dst, own._trace(_TRIPLE, group, stop), lag)
+        last = take(grouping.fact, stop - 1)
+        trace, lag = own._trace(grouping, group, stop), own.seen - take(table.snapshot, last)
+        return Triples(row, take(table.rel, last), take(table.dst, last), trace, lag)
 
     def latest(self, count: int, **values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The last `count` of those facts: each one's row, destination and age."""
-        columns, group = self._find(values)
-        grouping, table = self._table.by(*columns), self._table
-        stop = grouping.before(group, self.seen)
-        row, position = expand_ranges(take(grouping.starts, group).maximum(stop - count), stop)
-        age = take(self._now, row) - take(table.times, take(grouping.snapshot, position))
-        return row, take(table.dst, take(grouping.fact, position)), age.float()
+        table, (row, fact) = self._table, self._latest_facts(count, values)
+        age = take(self._now, row) - take(table.times, take(table.snapshot, fact))
+        return row, take(table.dst, fact), age.float()
 
-    def latest_size(self) -> Tensor:
-        """The events of each row's latest snapshot; 0 without one."""
-        time = take(self._table.times, (self.seen - 1).clamp(min=0))
-        size = torch.searchsorted(self._index.time, time, right=True) - torch.searchsorted(
-            self._index.time, time
+    def window(self, facts: int, rel: Tensor) -> Window:
+        return Window(self._table, rel, self.seen, facts)
+
+    def events(self, lag: int = 0) -> Tensor:
+        """How many each row sees, without those of its `lag` latest snapshots."""
+        before = self._index.derived(
+            "events before each snapshot",
+            lambda: pad(
+                torch.searchsorted(self._index.time, self._table.times, right=True), (1, 0)
+            ),
         )
-        return size * (self.seen > 0)
+        return take(before, (self.seen - lag).clamp(min=0))
 
     def decay(self, age: Tensor) -> Tensor:  # [M] -> [M, scales]
-        # Below this, exp takes a slow path through subnormal numbers.
-        return (age[:, None] * -self._rates).clamp_(min=-50).exp_()
+        # Below this, exp takes a slow path through subnormal numbers. The product of
+        # matrices is three times as fast as broadcasting.
+        return (age[:, None] @ -self._rates[None]).clamp_(min=-50).exp_()
 
-    def _find(self, values: dict[str, Tensor]) -> tuple[tuple[Column, ...], Tensor]:
+    def _find(self, values: dict[str, Tensor], firsts: bool = False) -> tuple[Grouping, Tensor]:
         columns = tuple(name for name in _TRIPLE if name in values)
-        key = self._table.key(**{name: values[name] for name in columns})
-        return columns, self._table.by(*columns).find(key)
+        grouping = self._table.by(*columns, firsts=firsts)
+        return grouping, grouping.find(self._table.key(**{name: values[name] for name in columns}))
 
-    def _trace(self, columns: tuple[Column, ...], group: Tensor, stop: Tensor) -> Trace:
-        grouping = self._table.by(*columns)
+    def _latest_facts(
+        self, count: int, values: dict[str, Tensor], firsts: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        grouping, group = self._find(values, firsts)
+        stop = grouping.before(group, self.seen)
+        row, position = expand_ranges(take(grouping.starts, group).maximum(stop - count), stop)
+        return row, take(grouping.fact, position)
+
+    def _trace(self, grouping: Grouping, group: Tensor, stop: Tensor) -> Trace:
         time, counts = self._index.latest(
-            f"traces by {columns}", self._scales, lambda: self._decayed(grouping)
+            ("traces", grouping), self.scales, lambda: self._decayed(grouping)
         )
         count = stop - take(grouping.starts, group)
         last = stop * (count > 0)  # row 0 of the tables stands for no fact
@@ -106,7 +150,7 @@ class Traces:
         return Trace(count, age, self.decay(age).mul_(take(counts, last)))
 
     def _decayed(self, grouping: Grouping) -> tuple[Tensor, Tensor]:
-        time, pad = take(self._table.times, grouping.snapshot), torch.nn.functional.pad
-        rates = (torch.full_like(time, 1 / scale, dtype=torch.float64) for scale in self._scales)
+        time = take(self._table.times, grouping.snapshot)
+        rates = (torch.full_like(time, 1 / scale, dtype=torch.float64) for scale in self.scales)
         counts = [decayed_counts(grouping.group, time, rate).float() for rate in rates]
         return pad(time, (1, 0)), pad(torch.stack(counts, 1), (0, 0, 1, 0))

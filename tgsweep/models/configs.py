@@ -113,8 +113,8 @@ class OwnLossConfig(TrainedConfig):
         return None
 
     def steps_per_epoch(self, events: int) -> int | None:
-        """With a number, shuffled events are drawn for so many, and the rate falls to zero by the
-        last epoch's end."""
+        """With a number, events are drawn for so many, each as often as it is late in the split.
+        The rate then falls to zero by the last epoch's end."""
         return None
 
 

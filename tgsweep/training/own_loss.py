@@ -44,9 +44,12 @@ class OwnLossTrainer(Trainer):
         return self._run(steps, self._events())
 
     def _events(self) -> Tensor:
+        if self._drawn:  # evenly in the square of the place, from a start that each epoch moves
+            needed = self.steps[-1].score.stop
+            start = (keyed_hash(self._epoch, self._seed) % 1024).double() / 1024
+            return (((self._shuffled(needed) + start) / needed).sqrt() * self._span.stop).long()
         if self._config.batching == "shuffled events":
-            events, needed = self._shuffled(self._span.stop), self.steps[-1].score.stop
-            return events.repeat(-(-needed // len(events)))[:needed]
+            return self._shuffled(self._span.stop)
         return torch.arange(self._span.stop, device=self._index.device)
 
     def _run(self, steps: list[Step], events: Tensor) -> Work[None]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tgsweep.models.signalrank.network import Network
 
 _STEPS = 3  # on each stretch of events
-_AVERAGED = 8  # steps, over which the weights that score are a mean
+_AVERAGED = 4  # steps, over which the weights that score are a mean
 
 
 class Adapter(nn.Module):

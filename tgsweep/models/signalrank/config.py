@@ -12,17 +12,18 @@ Signal = Literal["counts", "relations", "lags", "walks", "popularity", "features
 
 class SignalRankConfig(OwnLossConfig):
     batching: ClassVar[str] = "shuffled events"
-    search_space: ClassVar[Space] = {"lr": Range(low=3e-3, high=5e-2, log=True), "hops": (2, 4, 6)}
+    search_space: ClassVar[Space] = {"lr": Range(low=1e-2, high=1e-1, log=True), "hops": (2, 4, 6)}
 
     epochs: PositiveInt = 1
     epoch_steps: PositiveInt | None = None  # by default, about one pass over the events
     batch_size: PositiveInt = 128
-    lr: PositiveFloat = 2e-2
-    clip: PositiveFloat = 5.0
-    width: Width = 48
+    lr: PositiveFloat = 4e-2
+    clip: PositiveFloat = 0.3
+    width: Width = 32
     hops: int = Field(6, ge=2, le=12)
     beam: int = Field(24, ge=1, le=1024)  # nodes that walks go on from
     neighbors: int = Field(12, ge=1, le=1024)  # latest contacts that they take from each
+    partners: PositiveInt = 1024  # past so many, only a source's newest and latest are listed
     replace: Literal["destination", "both"] = "destination"
     adapt: bool = False
     adapt_lr: NonNegativeFloat = 1e-2

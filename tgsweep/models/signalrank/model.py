@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.hashing import keyed_hash
@@ -22,10 +21,10 @@ from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.signalrank.adapting import Adapter
 from tgsweep.models.signalrank.config import SignalRankConfig
 from tgsweep.models.signalrank.network import Network
-from tgsweep.models.signalrank.signals import SCALES, Listed, Signals
+from tgsweep.models.signalrank.sampling import NEVER, Sample, sample
+from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, Listed, Signals
 
-_SAMPLED = 24  # nodes that stand for the unlisted ones in a softmax
-_IDLE = 4  # random sources for each true one
+_CARE = 4  # times as large a sample for scoring as for learning
 _PRIOR = 0.05  # of the probability, which goes by recency whatever training has found
 _ROWS = 256  # in one lookup, which keeps it within the cache
 
@@ -47,7 +46,7 @@ class Asked(NamedTuple):
     rel: Tensor
     listed: Listed
     sources: Tensor  # [Q, SOURCE]
-    sample: Tensor  # [Q, S] nodes
+    sample: Sample
     sample_signals: Tensor  # [Q * S, NODE]
 
 
@@ -72,7 +71,8 @@ class SignalRank(Model):
         times = training.time[run_starts(training.time)]
         gap = int(times.diff().median()) if len(times) > 1 else self.graph.step
         span, events = max(gap, int(times[-1] - times[0])), len(training.time) / len(times)
-        stride = math.ceil(max(128, self.graph.destinations / 16) / events)
+        # What happens between two refreshes is listed, unless so many would cost too much.
+        stride = math.ceil(max(JUST_ACTIVE, self.graph.destinations / 128) / events)
         self.set_extra_state([np.geomspace(gap, span, SCALES).tolist(), stride, events])
 
     @property
@@ -81,8 +81,8 @@ class SignalRank(Model):
 
     @property
     def prevalence(self) -> float:
-        share = 1 / self.graph.destinations
-        return min(0.5, share * self._timing.events / self._askers if self._joint else share)
+        share, askers = 1 / self.graph.destinations, len(self._sources) * self.graph.relations
+        return min(0.5, share * self._timing.events / askers if self._joint else share)
 
     def pairs_per_call(self) -> int:
         return 2**62  # a row's lookups serve all its candidates
@@ -96,11 +96,13 @@ class SignalRank(Model):
         unlisted = self._unlisted(network, traces, queries.rel, queries.candidates)
         for rows in torch.arange(len(queries.src), device=queries.src.device).split(_ROWS):
             src, rel, candidates = queries.src[rows], queries.rel[rows], queries.candidates[rows]
-            asked = self._look_up(past.select(rows), src, rel)
+            asked = self._look_up(past.select(rows), src, rel, _CARE)
             expected = self._chances(network, asked, candidates, unlisted[rows])
             if self._joint:
-                odds = network.of_sources(asked.sources, rel) + math.log(_IDLE / self._askers)
-                expected += (odds + self._pace(asked.past).log())[:, None]
+                # A timestamp's sources share their sample, so it can grow with their number.
+                care = min(max(_CARE, int(self._timing.events) // self.graph.relations), 128)
+                share = self._activity(network, asked, care)
+                expected += (share + self._pace(asked.past, rel).log())[:, None]
             parts.append(_as_logit(expected))
         return torch.cat(parts)
 
@@ -123,19 +125,19 @@ class SignalRank(Model):
         return self.config.replace == "both"
 
     @property
-    def _askers(self) -> int:
-        return (self.graph.first_destination or self.graph.nodes) * self.graph.relations
+    def _sources(self) -> range:
+        return range(self.graph.first_destination or self.graph.nodes)
 
-    def _pace(self, past: Traces) -> Tensor:
-        """Events to expect in the next timestamp."""
-        return past.latest_size().float().where(past.seen > 0, self._timing.events)
+    def _pace(self, past: Traces, rel: Tensor) -> Tensor:
+        """Events of the relation to expect in the next timestamp."""
+        events = past.events()
+        latest = (events - past.events(lag=1)).float().where(events > 0, self._timing.events)
+        return latest * (past.of(rel=rel).count + 1) / (events + self.graph.relations)
 
-    def _look_up(self, history: History, src: Tensor, rel: Tensor) -> Asked:
+    def _look_up(self, history: History, src: Tensor, rel: Tensor, care: int = 1) -> Asked:
         past, graph = history.traces(self._timing.scales), self.graph
-        count = min(_SAMPLED, graph.destinations)
-        spread = torch.arange(count, device=src.device) * graph.destinations // count
-        shift = keyed_hash(src, past.seen)[:, None] % graph.destinations
-        sample = graph.first_destination + (spread + shift) % graph.destinations
+        destinations = range(graph.first_destination, graph.nodes)
+        drawn = sample(past, rel, destinations, keyed_hash(src, past.seen), care)
         return Asked(
             history,
             past,
@@ -143,8 +145,8 @@ class SignalRank(Model):
             rel,
             self._signals.listed(past, src, rel),
             self._signals.of_sources(past, src, rel),
-            sample,
-            self._popularity(past, rel, sample),
+            drawn,
+            self._popularity(past, rel, drawn.nodes),
         )
 
     def _popularity(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q * C, NODE]
@@ -182,24 +184,25 @@ class SignalRank(Model):
         rows = torch.arange(size, device=cell.device)
         row, node = cell // graph.nodes, cell % graph.nodes
         listed = network.of_listed(asked.listed, row, asked.sources, asked.rel)
-        kinds = asked.rel.repeat_interleave(asked.sample.shape[1])
-        sampled = network.of_unlisted(asked.sample_signals, kinds).view(asked.sample.shape)
+        drawn = asked.sample.nodes
+        kinds = asked.rel.repeat_interleave(drawn.shape[1])
+        sampled = network.of_unlisted(asked.sample_signals, kinds).view(drawn.shape)
         if network.features:
             own, features = asked.history.node_features(asked.src), asked.history.node_features
             listed = listed + network.match(take(own, row), features(node))
-            sampled = sampled + network.match(own[:, None], features(asked.sample))
+            sampled = sampled + network.match(own[:, None], features(drawn))
             unlisted = unlisted + network.match(own[:, None], features(nodes))
-        listed = listed.masked_fill(node < graph.first_destination, -1e4)
+        listed = listed.masked_fill(node < graph.first_destination, NEVER)
 
         def find(nodes: Tensor) -> tuple[Tensor, Tensor]:
             wanted = rows[:, None] * graph.nodes + nodes
             place = torch.searchsorted(cell, wanted).clamp_(max=len(cell) - 1)
             return place, take(cell, place) == wanted
 
-        rest = sampled.masked_fill(find(asked.sample)[1], -1e4).logsumexp(1)
-        rest = rest + math.log(graph.destinations / asked.sample.shape[1])
+        counted = find(drawn)[1] | (drawn == nodes) if answers else find(drawn)[1]
+        rest = asked.sample.log_sum(sampled, counted)
         if answers:  # which a sample without their like would flatter
-            rest = rest.logaddexp(unlisted.masked_fill(find(nodes)[1], -1e4)[:, 0])
+            rest = rest.logaddexp(unlisted.masked_fill(find(nodes)[1], NEVER)[:, 0])
         peak = segment_extreme(listed.detach(), row, size, "amax").maximum(rest.detach())
         total = segment_sum((listed - take(peak, row)).exp(), row, size) + (rest - peak).exp()
         total = total.log() + peak - math.log(1 - _PRIOR)
@@ -212,20 +215,26 @@ class SignalRank(Model):
         chances = table.view(size, -1).gather(1, nodes)
         return unlisted.where(chances.isnan(), chances)
 
+    def _activity(self, network: Network, asked: Asked, care: int = 1) -> Tensor:
+        """[Q]: the log of the chance that an event of each query's relation has its source."""
+        graph, past, rel = self.graph, asked.past, asked.rel
+        views, view = representatives(past.seen * graph.relations + rel, False)
+        past, rel = past.select(views), take(rel, views)
+        drawn = sample(past, graph.inverse(rel), self._sources, keyed_hash(past.seen), care)
+        row = torch.arange(len(rel), device=rel.device).repeat_interleave(drawn.nodes.shape[1])
+        signals = self._signals.of_sources(past.select(row), drawn.nodes.flatten(), take(rel, row))
+        scores = network.of_sources(signals, take(rel, row)).view(drawn.nodes.shape)
+        drawn, own = drawn.select(view), network.of_sources(asked.sources, asked.rel)
+        return own - own.logaddexp(
+            drawn.log_sum(take(scores, view), drawn.nodes == asked.src[:, None])
+        )
+
     def _loss(self, network: Network, asked: Asked, dst: Tensor) -> Tensor:
         unlisted = network.of_unlisted(
             self._popularity(asked.past, asked.rel, dst[:, None]), asked.rel
         )
         loss = -self._chances(network, asked, dst[:, None], unlisted[:, None], answers=True).mean()
-        if not self._joint:
-            return loss
-        row = torch.arange(len(dst), device=dst.device).repeat(_IDLE)
-        turn = torch.arange(len(row), device=dst.device)
-        drawn = keyed_hash(turn, asked.src[row], asked.past.seen[row]) % self._askers
-        src, rel = drawn // self.graph.relations, drawn % self.graph.relations
-        idle = network.of_sources(self._signals.of_sources(asked.past.select(row), src, rel), rel)
-        active = network.of_sources(asked.sources, asked.rel)
-        return loss - logsigmoid(active).mean() - _IDLE * logsigmoid(-idle).mean()
+        return loss - self._activity(network, asked).mean() if self._joint else loss
 
 
 def _as_logit(log_expected: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.tensors import take
@@ -14,16 +15,22 @@ _FACTORS = 8  # of the match between two nodes' features
 
 
 class Scorer(nn.Module):
-    """A linear function of the signals, plus a hidden layer that also sees a context."""
+    """A linear function of the signals, plus two hidden layers that also see a context."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.hidden, self.out = nn.Linear(inputs, width), nn.Linear(width, 1)
-        self.direct = nn.Parameter(torch.zeros(inputs))
+        self.first, self.second = nn.Linear(inputs, width), nn.Linear(width, width)
+        self.out, self.direct = nn.Linear(width, 1), nn.Parameter(torch.zeros(inputs))
 
     def forward(self, signals: Tensor, context: Tensor) -> Tensor:  # [M, ·], [M, width] -> [M]
-        hidden = self.hidden(signals).add_(context).relu_()
-        return (hidden * self.out.weight).sum(1) + self.out.bias + (signals * self.direct).sum(1)
+        hidden = silu(self.first(signals).add_(context))
+        hidden = hidden + self.second(hidden).relu_()
+        return _dot(hidden, self.out.weight[0]) + self.out.bias + _dot(signals, self.direct)
+
+
+def _dot(rows: Tensor, weight: Tensor) -> Tensor:
+    """A product with a vector is faster, but rounds a row according to its place in the batch."""
+    return rows @ weight if torch.is_grad_enabled() else (rows * weight).sum(1)
 
 
 class Network(nn.Module):

@@ -15,12 +15,13 @@ from tgsweep.graph.tensors import take
 from tgsweep.graph.traces import Trace, Traces
 from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.signalrank.config import SignalRankConfig
-from tgsweep.models.signalrank.walks import WALK_SCALES, Reached, walk
+from tgsweep.models.signalrank.walks import WALK_KINDS, walk
 
 SCALES, LAGS = 6, 8
 TRACE = SCALES + 2
-NODE, SOURCE = 3 * TRACE, 4 * TRACE + LAGS
-_JUST_ACTIVE = 24  # latest facts of the relation, in each direction
+NODE = 4 * TRACE
+SOURCE = NODE + TRACE + LAGS
+JUST_ACTIVE = 24  # latest facts of the relation, in each direction
 
 
 class Listed(NamedTuple):
@@ -40,15 +41,17 @@ class Signals:
 
     @staticmethod
     def width(config: SignalRankConfig) -> int:
-        return 3 * TRACE + LAGS + WALK_SCALES * (config.hops - 1) + NODE + 3
+        return 3 * TRACE + LAGS + WALK_KINDS * (config.hops - 1) + NODE + 3
 
     def of_nodes(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [M, NODE]
-        """In any fact, as the relation's destination, and as its source."""
-        traces = (
-            past.of(src=nodes),
-            past.of(rel=rel, dst=nodes),
-            past.of(rel=self._graph.inverse(rel), dst=nodes),
-        )
+        """As the relation's destination and as its source. Then the same for new triples alone,
+        or, among many relations, in any fact and any new triple."""
+        ends = [{"rel": each, "dst": nodes} for each in (rel, self._graph.inverse(rel))]
+        if self._graph.directions == 2:
+            further = [past.of(True, **end) for end in ends]
+        else:
+            further = [past.of(firsts, src=nodes) for firsts in (False, True)]
+        traces = [*(past.of(False, **end) for end in ends), *further]
         return self._unless("popularity", torch.cat(list(map(self._spelt, traces)), 1))
 
     def of_sources(self, past: Traces, src: Tensor, rel: Tensor) -> Tensor:  # [Q, SOURCE]
@@ -58,14 +61,16 @@ class Signals:
 
     def listed(self, past: Traces, src: Tensor, rel: Tensor) -> Listed:
         config, graph, size = self._config, self._graph, self._graph.nodes
-        met, rows = past.triples_from(src), torch.arange(len(src), device=src.device)
-        contacts = Reached(met.row, met.dst, met.trace.decayed[:, -WALK_SCALES:])
+        met, rows = (
+            past.triples_from(src, config.partners),
+            torch.arange(len(src), device=src.device),
+        )
         # Being listed is a signal too, so one that is left out lists nothing.
         hops, recent = (
             config.hops * (config.without != "walks"),
-            _JUST_ACTIVE * (config.without != "popularity"),
+            JUST_ACTIVE * (config.without != "popularity"),
         )
-        walks = list(walk(past, contacts, size, hops, config.beam, config.neighbors))
+        walks = list(walk(past, met, size, hops, config.beam, config.neighbors))
         active = [past.latest(recent, rel=each) for each in (rel, graph.inverse(rel))]
         groups = [(met.row, met.dst), (rows, src), *(each[:2] for each in (*walks, *active))]
         cell, places = torch.cat([row * size + node for row, node in groups]).unique(
@@ -76,7 +81,7 @@ class Signals:
 
         signals = met.trace.age.new_zeros(len(cell), self.width(config))
         anyhow, forward, backward, lags, walked, popular, newest, loop = signals.split(
-            [TRACE, TRACE, TRACE, LAGS, WALK_SCALES * (config.hops - 1), NODE, 2, 1], 1
+            [TRACE, TRACE, TRACE, LAGS, WALK_KINDS * (config.hops - 1), NODE, 2, 1], 1
         )
         asked, triples = take(rel, met.row), self._unless("counts", self._spelt(met.trace))
         pairs, pair = place.unique(return_inverse=True)
@@ -98,7 +103,7 @@ class Signals:
         lags[place[lately]] = self._unless(
             "lags", past.select(met.row[lately]).by_lag(LAGS, **about).log1p()
         )
-        for columns, own, found in zip(walked.split(WALK_SCALES, 1), reached, walks, strict=False):
+        for columns, own, found in zip(walked.split(WALK_KINDS, 1), reached, walks, strict=False):
             columns[own] = (300 * found.chance).log1p_() / 3
         popular.copy_(self.of_nodes(past.select(row), take(rel, row), node))
         loop[itself] = 1

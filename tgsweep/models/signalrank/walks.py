@@ -6,48 +6,65 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgsweep.graph.tensors import take
-from tgsweep.graph.traces import Traces
-from tgsweep.models.layers.segments import segment_sum
+from tgsweep.graph.tensors import run_starts, take
+from tgsweep.graph.traces import Traces, Triples
+from tgsweep.models.layers.segments import run_sums
 
-WALK_SCALES = 4  # the longest ones
+# A contact weighs exp(-age / scale) at the longest scales, and exp(-(age / window) ** _EDGE) for
+# some shares of the very longest. After a change, a window sheds the old contacts without
+# weakening the new ones.
+_FADING, _WINDOWS, _EDGE = 4, tuple(2 ** (-k / 2) for k in range(2, 7)), 6
+WALK_KINDS = _FADING + len(_WINDOWS)
 _STOPPING = 0.3  # the weight of going nowhere, against 1 for a fresh contact
+_FAINT = 0.01  # a node is dropped unless the chances of all kinds add up to this
 
 
 class Reached(NamedTuple):
     row: Tensor  # [M], ascending
     node: Tensor
-    chance: Tensor  # [M, WALK_SCALES]
+    chance: Tensor  # [M, WALK_KINDS]
 
 
 def walk(
-    past: Traces, contacts: Reached, nodes: int, hops: int, beam: int, neighbors: int
+    past: Traces, met: Triples, nodes: int, hops: int, beam: int, neighbors: int
 ) -> Iterator[Reached]:
-    """After two hops and more, the likeliest `beam` nodes. `contacts` are the sources' own, with
-    their decayed counts."""
-    rows = len(past.seen)
-    reached = contacts._replace(chance=_shares(contacts.chance, contacts.row, rows))
+    """After two hops and more, the likeliest `beam` nodes. `met` are the sources' own triples."""
+    rows = torch.arange(len(past.seen), device=past.seen.device)
+    weights = _weights(met.trace.age, past.scales)
+    weights[:, :_FADING] = met.trace.decayed[:, -_FADING:]
+    reached = Reached(rows, rows, weights.new_ones(len(rows), WALK_KINDS))
+    origin, node = met.row, met.dst
     for hop in range(1, hops + 1):
-        reached = _likeliest(reached, rows, nodes, beam)
+        starts = torch.searchsorted(origin, torch.arange(len(reached.row), device=rows.device))
+        each = reached.chance / run_sums(weights, starts).add_(_STOPPING)
+        # Far smaller products would be subnormal numbers, which are slow.
+        weights *= take(torch.threshold_(each, 1e-12, 0), origin)
+        reached = _likeliest(Reached(take(reached.row, origin), node, weights), rows, nodes, beam)
         if hop > 1:
             yield reached
         if hop < hops:
             origin, node, age = past.select(reached.row).latest(neighbors, src=reached.node)
-            shares = _shares(past.decay(age)[:, -WALK_SCALES:], origin, len(reached.row))
-            reached = Reached(
-                take(reached.row, origin), node, shares * take(reached.chance, origin)
-            )
+            weights = _weights(age, past.scales)
 
 
-def _shares(weight: Tensor, owner: Tensor, owners: int) -> Tensor:
-    return weight / take(segment_sum(weight, owner, owners) + _STOPPING, owner)
+def _weights(age: Tensor, scales: tuple[float, ...]) -> Tensor:  # [M] -> [M, WALK_KINDS]
+    rates = torch.block_diag(
+        age.new_tensor(scales[-_FADING:]) ** -1, age.new_tensor(_WINDOWS) ** -_EDGE
+    )
+    powers = torch.stack([age, (age / scales[-1]).clamp_(1e-3, 1).pow_(_EDGE)])
+    return (powers.T @ -rates).clamp_(min=-25).exp_()
 
 
-def _likeliest(reached: Reached, rows: int, nodes: int, beam: int) -> Reached:
-    cells, place = (reached.row * nodes + reached.node).unique(return_inverse=True)
-    chance, row = segment_sum(reached.chance, place, len(cells)), cells // nodes
+def _likeliest(reached: Reached, rows: Tensor, nodes: int, beam: int) -> Reached:
+    cells, order = (reached.row * nodes + reached.node).sort(stable=True)
+    starts = run_starts(cells).nonzero()[:, 0]
+    chance = run_sums(reached.chance, starts, order)
+    total = chance.sum(1)
+    strong = (total > _FAINT).nonzero()[:, 0]
+    cells = take(cells, take(starts, strong))
+    row = cells // nodes
     # A positive float's bits sort as it does.
-    order = (row * 2**32 - chance.sum(1).view(torch.int32)).argsort(stable=True)
-    starts = torch.searchsorted(row, torch.arange(rows, device=row.device))
-    kept = order[torch.arange(len(row), device=row.device) - take(starts, row) < beam]
-    return Reached(take(row, kept), take(cells, kept) % nodes, take(chance, kept))
+    order = (row * 2**32 - take(total, strong).view(torch.int32)).argsort(stable=True)
+    place = torch.arange(len(row), device=row.device) - take(torch.searchsorted(row, rows), row)
+    kept = order[place < beam]
+    return Reached(take(row, kept), take(cells, kept) % nodes, take(chance, take(strong, kept)))
