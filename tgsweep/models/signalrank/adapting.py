@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tgsweep.models.signalrank.network import Network
 
+Loss = Callable[[Network], Tensor]
 _STEPS = 3  # on each stretch of events
 _AVERAGED = 4  # steps, over which the weights that score are a mean
 
@@ -32,7 +33,7 @@ class Adapter(nn.Module):
         return self.averaged if self.updates else trained
 
     @torch.no_grad()
-    def learn(self, trained: Network, loss: Callable[[Network], Tensor]) -> None:
+    def learn(self, trained: Network, loss: Loss) -> None:
         if not self.updates:
             self.learning.load_state_dict(trained.state_dict())
         weights = list(self.learning.requires_grad_().parameters())

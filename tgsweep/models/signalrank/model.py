@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +17,13 @@ from tgsweep.graph.traces import Traces
 from tgsweep.models.base import Model
 from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.layers.sharing import representatives
-from tgsweep.models.signalrank.adapting import Adapter
+from tgsweep.models.signalrank.activity import Activity
+from tgsweep.models.signalrank.adapting import Adapter, Loss
 from tgsweep.models.signalrank.config import SignalRankConfig
 from tgsweep.models.signalrank.network import Network
-from tgsweep.models.signalrank.sampling import NEVER, Sample, sample
-from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, Listed, Signals
+from tgsweep.models.signalrank.sampling import NEVER, SCORING, sample
+from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, Asked, Signals
 
-_CARE = 4  # times as large a sample for scoring as for learning
 _PRIOR = 0.05  # of the probability, which goes by recency whatever training has found
 _ROWS = 256  # in one lookup, which keeps it within the cache
 
@@ -35,19 +34,6 @@ class Timing(NamedTuple):
     scales: list[float]  # ticks, from the usual gap between timestamps to the whole span
     stride: int  # snapshots between two refreshes of the unlisted nodes' popularity
     events: float  # in a timestamp
-
-
-class Asked(NamedTuple):
-    """Queries, with all that is looked up for them whatever the candidates."""
-
-    history: History
-    past: Traces
-    src: Tensor
-    rel: Tensor
-    listed: Listed
-    sources: Tensor  # [Q, SOURCE]
-    sample: Sample
-    sample_signals: Tensor  # [Q * S, NODE]
 
 
 class SignalRank(Model):
@@ -66,6 +52,7 @@ class SignalRank(Model):
     def set_extra_state(self, state: list[Any]) -> None:
         self._timing = Timing(*state)
         self._signals = Signals(self.config, self.graph, self._timing.scales)
+        self._activity = Activity(self.graph, self._signals, self._timing.events)
 
     def fit(self, training: Revealed) -> None:
         times = training.time[run_starts(training.time)]
@@ -81,8 +68,7 @@ class SignalRank(Model):
 
     @property
     def prevalence(self) -> float:
-        share, askers = 1 / self.graph.destinations, len(self._sources) * self.graph.relations
-        return min(0.5, share * self._timing.events / askers if self._joint else share)
+        return min(0.5, (self._activity.mean if self._joint else 1) / self.graph.destinations)
 
     def pairs_per_call(self) -> int:
         return 2**62  # a row's lookups serve all its candidates
@@ -96,18 +82,15 @@ class SignalRank(Model):
         unlisted = self._unlisted(network, traces, queries.rel, queries.candidates)
         for rows in torch.arange(len(queries.src), device=queries.src.device).split(_ROWS):
             src, rel, candidates = queries.src[rows], queries.rel[rows], queries.candidates[rows]
-            asked = self._look_up(past.select(rows), src, rel, _CARE)
+            asked = self._look_up(past.select(rows), src, rel, SCORING)
             expected = self._chances(network, asked, candidates, unlisted[rows])
             if self._joint:
-                # A timestamp's sources share their sample, so it can grow with their number.
-                care = min(max(_CARE, int(self._timing.events) // self.graph.relations), 128)
-                share = self._activity(network, asked, care)
-                expected += (share + self._pace(asked.past, rel).log())[:, None]
+                expected += self._activity.log_events(network, asked)[:, None]
             parts.append(_as_logit(expected))
         return torch.cat(parts)
 
     def loss(self, batch: Revealed) -> Iterator[Tensor]:
-        yield self._loss(self.network, self._look_up(batch.past, batch.src, batch.rel), batch.dst)
+        yield self._lesson(batch.past, batch.src, batch.rel, batch.dst)(self.network)
 
     def reset(self) -> None:
         if self.adapter:
@@ -117,27 +100,17 @@ class SignalRank(Model):
         assert self.adapter
         size = len(events.src)
         for rows in torch.arange(size, device=events.src.device).tensor_split(-(-size // _ROWS)):
-            asked = self._look_up(events.past.select(rows), events.src[rows], events.rel[rows])
-            self.adapter.learn(self.network, partial(self._loss, asked=asked, dst=events.dst[rows]))
+            facts = (column[rows] for column in (events.src, events.rel, events.dst))
+            self.adapter.learn(self.network, self._lesson(events.past.select(rows), *facts))
 
     @property
     def _joint(self) -> bool:
         return self.config.replace == "both"
 
-    @property
-    def _sources(self) -> range:
-        return range(self.graph.first_destination or self.graph.nodes)
-
-    def _pace(self, past: Traces, rel: Tensor) -> Tensor:
-        """Events of the relation to expect in the next timestamp."""
-        events = past.events()
-        latest = (events - past.events(lag=1)).float().where(events > 0, self._timing.events)
-        return latest * (past.of(rel=rel).count + 1) / (events + self.graph.relations)
-
-    def _look_up(self, history: History, src: Tensor, rel: Tensor, care: int = 1) -> Asked:
+    def _look_up(self, history: History, src: Tensor, rel: Tensor, times: int = 1) -> Asked:
         past, graph = history.traces(self._timing.scales), self.graph
         destinations = range(graph.first_destination, graph.nodes)
-        drawn = sample(past, rel, destinations, keyed_hash(src, past.seen), care)
+        drawn = sample(past, rel, destinations, keyed_hash(src, past.seen), times)
         return Asked(
             history,
             past,
@@ -215,26 +188,17 @@ class SignalRank(Model):
         chances = table.view(size, -1).gather(1, nodes)
         return unlisted.where(chances.isnan(), chances)
 
-    def _activity(self, network: Network, asked: Asked, care: int = 1) -> Tensor:
-        """[Q]: the log of the chance that an event of each query's relation has its source."""
-        graph, past, rel = self.graph, asked.past, asked.rel
-        views, view = representatives(past.seen * graph.relations + rel, False)
-        past, rel = past.select(views), take(rel, views)
-        drawn = sample(past, graph.inverse(rel), self._sources, keyed_hash(past.seen), care)
-        row = torch.arange(len(rel), device=rel.device).repeat_interleave(drawn.nodes.shape[1])
-        signals = self._signals.of_sources(past.select(row), drawn.nodes.flatten(), take(rel, row))
-        scores = network.of_sources(signals, take(rel, row)).view(drawn.nodes.shape)
-        drawn, own = drawn.select(view), network.of_sources(asked.sources, asked.rel)
-        return own - own.logaddexp(
-            drawn.log_sum(take(scores, view), drawn.nodes == asked.src[:, None])
-        )
+    def _lesson(self, past: History, src: Tensor, rel: Tensor, dst: Tensor) -> Loss:
+        """The loss on these events, for any weights. Its lookups are made once."""
+        asked, answer = self._look_up(past, src, rel), dst[:, None]
+        popularity = self._popularity(asked.past, rel, answer)
 
-    def _loss(self, network: Network, asked: Asked, dst: Tensor) -> Tensor:
-        unlisted = network.of_unlisted(
-            self._popularity(asked.past, asked.rel, dst[:, None]), asked.rel
-        )
-        loss = -self._chances(network, asked, dst[:, None], unlisted[:, None], answers=True).mean()
-        return loss - self._activity(network, asked).mean() if self._joint else loss
+        def loss(network: Network) -> Tensor:
+            unlisted = network.of_unlisted(popularity, rel)[:, None]
+            cost = -self._chances(network, asked, answer, unlisted, answers=True).mean()
+            return cost - self._activity.log_share(network, asked).mean() if self._joint else cost
+
+        return loss
 
 
 def _as_logit(log_expected: Tensor) -> Tensor:

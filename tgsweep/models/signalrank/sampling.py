@@ -9,7 +9,8 @@ from tgsweep.graph.tensors import take
 from tgsweep.graph.traces import Traces
 
 NEVER = -1e4  # a score that adds nothing, and has a gradient where -inf has none
-_EVEN, _POPULAR = 12, 16  # in a sample for training
+_EVEN, _POPULAR = 12, 16  # in a sample for learning
+SCORING = 4  # times as many
 
 
 class Sample(NamedTuple):

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
 from tgsweep.graph.tensors import take
 from tgsweep.graph.traces import Trace, Traces
 from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.signalrank.config import SignalRankConfig
+from tgsweep.models.signalrank.sampling import Sample
 from tgsweep.models.signalrank.walks import WALK_KINDS, walk
 
 SCALES, LAGS = 6, 8
@@ -32,6 +34,19 @@ class Listed(NamedTuple):
     place: Tensor  # [T], among the cells
     relations: Tensor  # [T]
     triples: Tensor  # [T, TRACE]
+
+
+class Asked(NamedTuple):
+    """Queries, with all that is looked up for them whatever the candidates."""
+
+    history: History
+    past: Traces
+    src: Tensor
+    rel: Tensor
+    listed: Listed
+    sources: Tensor  # [Q, SOURCE]
+    sample: Sample
+    sample_signals: Tensor  # [Q * S, NODE]
 
 
 class Signals:
@@ -61,15 +76,11 @@ class Signals:
 
     def listed(self, past: Traces, src: Tensor, rel: Tensor) -> Listed:
         config, graph, size = self._config, self._graph, self._graph.nodes
-        met, rows = (
-            past.triples_from(src, config.partners),
-            torch.arange(len(src), device=src.device),
-        )
+        met = past.triples_from(src, config.partners)
+        rows = torch.arange(len(src), device=src.device)
         # Being listed is a signal too, so one that is left out lists nothing.
-        hops, recent = (
-            config.hops * (config.without != "walks"),
-            JUST_ACTIVE * (config.without != "popularity"),
-        )
+        hops = 0 if config.without == "walks" else config.hops
+        recent = 0 if config.without == "popularity" else JUST_ACTIVE
         walks = list(walk(past, met, size, hops, config.beam, config.neighbors))
         active = [past.latest(recent, rel=each) for each in (rel, graph.inverse(rel))]
         groups = [(met.row, met.dst), (rows, src), *(each[:2] for each in (*walks, *active))]

@@ -1,0 +1,52 @@
+"""How many events a source will have in the next timestamp, which a pair's probability needs."""
+
+import torch
+from torch import Tensor
+
+from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.hashing import keyed_hash
+from tgsweep.graph.tensors import take
+from tgsweep.graph.traces import Traces
+from tgsweep.models.layers.sharing import representatives
+from tgsweep.models.signalrank.network import Network
+from tgsweep.models.signalrank.sampling import SCORING, sample
+from tgsweep.models.signalrank.signals import Asked, Signals
+
+
+class Activity:
+    """The sources share out as many events as the last timestamp had, so the probabilities of all
+    pairs add up to that, however far the graph has drifted from its training split."""
+
+    def __init__(self, graph: GraphInfo, signals: Signals, usual: float) -> None:
+        """`usual` is the mean number of events in a timestamp."""
+        self._graph, self._signals, self._usual = graph, signals, usual
+        self._sources = range(graph.first_destination or graph.nodes)
+
+    @property
+    def mean(self) -> float:
+        """Events of one source and relation in a timestamp."""
+        return self._usual / (len(self._sources) * self._graph.relations)
+
+    def log_events(self, network: Network, asked: Asked) -> Tensor:  # [Q]
+        # A timestamp's sources share one sample, so it can grow with their number.
+        times = min(max(SCORING, int(self._usual) // self._graph.relations), 128)
+        return self.log_share(network, asked, times) + self._pace(asked.past, asked.rel).log()
+
+    def log_share(self, network: Network, asked: Asked, times: int = 1) -> Tensor:  # [Q]
+        """Of the events of its relation, that each query's source has."""
+        graph = self._graph
+        views, view = representatives(asked.past.seen * graph.relations + asked.rel, False)
+        past, rel = asked.past.select(views), take(asked.rel, views)
+        drawn = sample(past, graph.inverse(rel), self._sources, keyed_hash(past.seen), times)
+        row = torch.arange(len(rel), device=rel.device).repeat_interleave(drawn.nodes.shape[1])
+        signals = self._signals.of_sources(past.select(row), drawn.nodes.flatten(), take(rel, row))
+        scores = network.of_sources(signals, take(rel, row)).view(drawn.nodes.shape)
+        drawn, own = drawn.select(view), network.of_sources(asked.sources, asked.rel)
+        others = drawn.log_sum(take(scores, view), drawn.nodes == asked.src[:, None])
+        return own - own.logaddexp(others)
+
+    def _pace(self, past: Traces, rel: Tensor) -> Tensor:
+        """Events of the relation to expect."""
+        events = past.events()
+        latest = (events - past.events(lag=1)).float().where(events > 0, self._usual)
+        return latest * (past.of(rel=rel).count + 1) / (events + self._graph.relations)
