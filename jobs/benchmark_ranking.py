@@ -1,6 +1,7 @@
-"""Times EdgeBank from a loaded dataset to its test MRR against all nodes, on one thread.
+"""Times a model from a loaded dataset to its test MRR against all nodes, on one thread.
 
-Run once per size, since the peak memory is the whole process's, PyTorch and loading included.
+Run once per size, since the peak memory is the whole process's, PyTorch and loading included. A
+model with weights is not trained, so its MRR means nothing.
 """
 
 import argparse
@@ -13,13 +14,14 @@ import torch
 
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.loading import load
+from tgsweep.data.pools import Facts
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.shards import Shard, Task
 from tgsweep.data.sources import Conversations, FileSource
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.replay import Replay
-from tgsweep.evaluation.steps import finish
-from tgsweep.graph.events import Events
+from tgsweep.evaluation.steps import finish, revealed_span
+from tgsweep.graph.events import Events, Span
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
 from tgsweep.trial.usage import peak_resident_mb
@@ -44,6 +46,8 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--hub", action="store_true", help="one node sends a quarter of the events")
+    parser.add_argument("--model", default="edgebank")
+    parser.add_argument("--queries", type=int, help="only the first so many")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -52,8 +56,13 @@ def main() -> None:
     marks.append(perf_counter())
     shard = Shard.build(dataset)
     task = Task.build(shard, "test", Negatives(sampler="all"))
+    if options.queries:
+        start, stop = shard.spans["test"]
+        first = Span(start, min(start + options.queries, stop))
+        task = replace(task, facts=Facts.of(shard.index, first))
     marks.append(perf_counter())
-    model = build_model(TrialSpec(data="", model="edgebank", params={}, seed=None), shard)
+    model = build_model(TrialSpec(data="", model=options.model, params={}, seed=None), shard)
+    model.fit(revealed_span(shard.index, shard.spans["train"]))
     mrr = measure(finish(Replay(model, shard, task).run())["time-aware"], "mrr")
     marks.append(perf_counter())
 

@@ -9,13 +9,16 @@ import torch
 
 from tests.support import ALL, fitted, generated, knowledge_graph, listed, small_spec
 from tgsweep.checks.harness import dataset_of, predict, random_rows, trained, work_of
-from tgsweep.data.shards import Shard
+from tgsweep.data.shards import Shard, Task
 from tgsweep.evaluation.calibration import calibrate
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.replay import Replay
 from tgsweep.evaluation.steps import finish
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
+from tgsweep.models.base import Model
+from tgsweep.models.signalrank import model as signalrank
 from tgsweep.models.signalrank import sampling, walks
 from tgsweep.trial.spec import Job
 
@@ -157,6 +160,30 @@ def test_a_few_candidates_get_the_scores_that_they_have_among_all():
         whole = model.score(past, queries)
 
     torch.testing.assert_close(some, whole.gather(1, few)[:30])
+
+
+@pytest.mark.parametrize(
+    ("options", "params"),
+    [({}, {}), ({"first_destination": 100}, {"replace": "both"}), ({"relations": 3}, {"hops": 2})],
+)
+def test_shortlists_give_the_ranks_of_scoring_every_node(options, params, monkeypatch):
+    monkeypatch.setattr(signalrank, "_FLOATS", 1000)  # several shortlists in a step
+    monkeypatch.setattr(signalrank, "_ROWS", 16)
+    rows = random_rows(0, events=700, nodes=400, relations=options.get("relations", 1))
+    rows |= {"src": rows["src"] % 100, "dst": 100 + rows["dst"] % 300}
+    rows["time"][:5] = 39  # a query with several answers
+    rows["src"][:5] = 0
+    model, shard = fitted("signalrank", dataset_of(rows, 400, **options), **params)
+    task, filters = Task.build(shard, "test", ALL), ("time-aware", "static", "raw")
+
+    short = finish(Replay(model, shard, task, filters=filters).run())
+    assert model.lists
+    monkeypatch.setattr(type(model), "shortlists", Model.shortlists)
+    dense = finish(Replay(model, shard, task, filters=filters).run())
+
+    assert dense["raw"].tied.max() > 10  # nodes without a past
+    for name in filters:
+        np.testing.assert_equal(vars(short[name]), vars(dense[name]))
 
 
 def test_it_finds_communities_by_walking():

@@ -26,6 +26,7 @@ from tgsweep.models.layers import sharing
 from tgsweep.models.layers.basic import Dropout
 from tgsweep.models.layers.pooling import _Pool
 from tgsweep.training.adam import Adam
+from tgsweep.training.own_loss import OwnLossTrainer
 from tgsweep.training.pairwise import PairwiseTrainer
 from tgsweep.trial import run
 from tgsweep.trial.run import build_model
@@ -218,3 +219,19 @@ def test_sequences_in_groups_give_the_scores_and_gradients_of_one_batch(name, mo
         found.append([scores, *(each.grad for each in model.parameters())])
 
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+def test_drawn_events_favour_the_late_and_change_with_the_epoch():
+    shard = Shard.build(dataset_of(random_rows(0, events=3000)))
+    model = run.build_model(small_spec("signalrank", epoch_steps=10, batch_size=100), shard)
+    trainer, size = OwnLossTrainer(model, model.config, shard, 0), shard.spans["train"].stop
+    drawn = []
+    trainer.step = drawn.append
+
+    for _ in range(2):
+        finish(trainer.epoch())
+
+    first, second = torch.cat(drawn).view(2, -1)
+    quarters = (first * 4 // size).bincount()
+    assert quarters.tolist() == pytest.approx([62.5, 187.5, 312.5, 437.5], abs=2)
+    assert set(first.tolist()) != set(second.tolist())

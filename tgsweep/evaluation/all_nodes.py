@@ -1,6 +1,6 @@
-"""Ranking against all nodes: by scoring each, or by a heuristic's count of them."""
+"""Ranking against all nodes: by scoring each, by a heuristic's count, or from a shortlist."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,11 +10,14 @@ from tgsweep.evaluation.protocol import Filter
 from tgsweep.evaluation.ranks import count_dense, count_listed, require_finite
 from tgsweep.evaluation.scorers import PastAt, Ranked, Scorer, score_in_blocks
 from tgsweep.evaluation.steps import Rows
+from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.queries import Queries, Tally
-from tgsweep.graph.tensors import expand_ranges, take
+from tgsweep.graph.queries import Queries, Shortlist, Tally
+from tgsweep.graph.tensors import expand_ranges, find, take
 from tgsweep.models.base import SCORES_PER_CALL, Model
+
+_LISTED_ROWS = 4096  # in a step
 
 
 class _StepScores:
@@ -55,6 +58,50 @@ class _StepScores:
         return scores if scores.dtype == torch.float32 else scores.double()
 
 
+class _ListedScores:
+    """The same from a shortlist, at a cost for each row that hardly grows with the nodes."""
+
+    def __init__(self, listed: Shortlist, graph: GraphInfo) -> None:
+        self._listed, self._graph = listed, graph
+        self._scores = require_finite(listed.link(listed.value)).double()
+
+    def of(self, row: Tensor, dst: Tensor) -> Tensor:
+        place, found = find(self._listed.cell, row * self._graph.nodes + dst)
+        return take(self._scores, place).where(found, self._unlisted(row, dst))
+
+    def count(self, row: Tensor, own: Tensor) -> Tensor:  # [3, Q]
+        graph, cell = self._graph, self._listed.cell
+        ordered = require_finite(self._listed.tables).sort().values
+        below, up_to = (self._bisect(ordered, row, own, test) for test in (torch.lt, torch.le))
+        everyone = torch.full_like(row, graph.destinations)
+        as_unlisted = torch.stack([everyone - up_to, up_to - below, everyone])
+        kept = (cell % graph.nodes >= graph.first_destination).nonzero()[:, 0]
+        owner, dst = take(cell, kept) // graph.nodes, take(cell, kept) % graph.nodes
+        right, wrong = (
+            count_listed(owner, scores, torch.ones_like(owner), row, own)
+            for scores in (take(self._scores, kept), self._unlisted(owner, dst))
+        )
+        return as_unlisted + right - wrong
+
+    def _unlisted(self, row: Tensor, dst: Tensor) -> Tensor:
+        return self._read(self._listed.tables, row, dst - self._graph.first_destination)
+
+    def _read(self, tables: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        value = take(tables.flatten(), take(self._listed.table, row) * tables.shape[1] + column)
+        return require_finite(self._listed.link(value + take(self._listed.shift, row))).double()
+
+    def _bisect(
+        self, ordered: Tensor, row: Tensor, own: Tensor, test: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """How many of each row's table pass the test. Scores are compared, not the tables' values,
+        since rounding can make two scores tie."""
+        count, width = torch.zeros_like(row), ordered.shape[1]
+        for bit in reversed(range(width.bit_length())):
+            more = (count + 2**bit).clamp_(max=width)
+            count = more.where(test(self._read(ordered, row, more - 1), own), count)
+        return count
+
+
 def _count_tally(tally: Tally, row: Tensor, own: Tensor) -> Tensor:
     return count_listed(tally.row, require_finite(tally.score).double(), tally.count, row, own)
 
@@ -80,10 +127,10 @@ class AllNodesScorer(Scorer):
         self._leader = self._order[self._starts[:-1]]  # one fact of each row
         self.time = facts.time[self._leader].cpu().numpy()
         self.rows_per_step = model.rows_per_call()
-        if model.tallies:  # the static filter lists a row's true answers, which may be many
-            self.rows_per_step = (
-                max(self.rows_per_step, 256) if "static" in filters else SCORES_PER_CALL
-            )
+        if model.tallies or model.lists:
+            # The static filter lists a row's true answers, which may be many.
+            most = SCORES_PER_CALL if model.tallies else _LISTED_ROWS
+            self.rows_per_step = max(self.rows_per_step, 256) if "static" in filters else most
         self._ranked = Ranked(
             {name: facts.time.new_zeros((3, len(facts))) for name in filters},
             facts.time.new_zeros(len(facts), dtype=torch.float64),
@@ -91,10 +138,26 @@ class AllNodesScorer(Scorer):
         )
 
     def score(self, rows: Rows) -> None:
-        facts, leader = self._facts, self._leader[rows.ids]
+        model, facts, leader = self._model, self._facts, self._leader[rows.ids]
         src, rel, time = facts.src[leader], facts.rel[leader], facts.time[leader]
-        scores = _StepScores(self._model, self._past_at(time, False), src, rel, time)
-        row, position = expand_ranges(self._starts[rows.ids], self._starts[rows.ids + 1])
+        past = self._past_at(time, False)
+        if not model.lists:
+            self._rank(rows.ids, src, rel, _StepScores(model, past, src, rel, time))
+            return
+        for listed in model.shortlists(past, src, rel):
+            part = listed.rows
+            self._rank(rows.ids[part], src[part], rel[part], _ListedScores(listed, model.graph))
+
+    def ranked(self) -> Ranked:
+        if any((counts < 0).any() for counts in self._ranked.counts.values()):
+            raise ValueError("the model's tally disagrees with its scores")
+        return self._ranked
+
+    def _rank(
+        self, ids: Tensor, src: Tensor, rel: Tensor, scores: _StepScores | _ListedScores
+    ) -> None:
+        facts = self._facts
+        row, position = expand_ranges(self._starts[ids], self._starts[ids + 1])
         fact = self._order[position]
         self._ranked.score[fact] = own = scores.of(row, facts.dst[fact])
         everyone = scores.count(row, own)
@@ -111,11 +174,6 @@ class AllNodesScorer(Scorer):
                     owner, scores.of(owner, true), torch.ones_like(owner), row, own
                 )
             counts[:, fact] = everyone - removed
-
-    def ranked(self) -> Ranked:
-        if any((counts < 0).any() for counts in self._ranked.counts.values()):
-            raise ValueError("the model's tally disagrees with its scores")
-        return self._ranked
 
     def _distinct(self, row: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
         nodes = self._index.graph.nodes

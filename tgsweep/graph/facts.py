@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.events import GraphInfo
-from tgsweep.graph.tensors import take
+from tgsweep.graph.tensors import find, take
 
 Column = Literal["src", "rel", "dst"]
 _DIRECT_KEYS = 2**23  # up to this, a table of every possible key replaces a binary search
@@ -34,8 +34,8 @@ class Grouping:
     def find(self, key: Tensor) -> Tensor:
         if self._direct is not None:
             return take(self._direct, key).long()
-        group = torch.searchsorted(self.keys, key.contiguous()).clamp_(max=len(self.keys) - 1)
-        return group.where(take(self.keys, group) == key, len(self.keys))
+        group, found = find(self.keys, key)
+        return group.where(found, len(self.keys))
 
     def before(self, group: Tensor, snapshot: Tensor | None) -> Tensor:
         """Where a group's facts from before that snapshot end. With None, where they begin."""

@@ -1,5 +1,6 @@
 """What the runner hands to a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -39,3 +40,17 @@ class Tally:
     count: Tensor  # [M]; a negative one takes destinations out of the `shared` counts
     default: float = 0.0  # the score of every destination not counted
     shared: "tuple[Tensor, Tally] | None" = None  # [Q] groups, and counts that a group's rows share
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """Scores of all destinations, for some rows of the queries. A listed one scores `link(value)`,
+    and any other `link(tables[table[row], destination] + shift[row])`."""
+
+    rows: Tensor  # [R], ascending; below, a row is a place in this
+    cell: Tensor  # [M] row * nodes + node, ascending, and at least one
+    value: Tensor  # [M]
+    tables: Tensor  # [T, destinations]
+    table: Tensor  # [R]
+    shift: Tensor  # [R]
+    link: Callable[[Tensor], Tensor]  # elementwise, and never decreasing

@@ -45,6 +45,12 @@ def take(table: Tensor, rows: Tensor) -> Tensor:  # [*rows.shape, *table.shape[1
     return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
 
 
+def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Among ascending keys, each wanted one's place, and whether it is really there."""
+    place = torch.searchsorted(keys, wanted.contiguous()).clamp_(max=len(keys) - 1)
+    return place, take(keys, place) == wanted
+
+
 def run_starts(*columns: Tensor) -> Tensor:  # [Q]
     """Marks the first of each run of consecutive rows that agree in every column."""
     return torch.stack([column.diff(prepend=column[:1] - 1) != 0 for column in columns]).any(0)

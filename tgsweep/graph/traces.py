@@ -85,8 +85,8 @@ class Traces:
         return -grouping.before(group[:, None], back.clamp(min=0)).diff()
 
     def triples_from(self, src: Tensor, most: int) -> Triples:
-        """All of a source's. Past `most`, its newest ones and those in its latest facts, that many
-        of each, so that a hub costs no more."""
+        """All of a source's. Past `most`, its newest ones and those in its latest facts, about
+        that many of each, so that a hub costs no more."""
         table, grouping = self._table, self._table.by(*_TRIPLE)
         row, fact = self._latest_facts(most + 1, {"src": src}, firsts=True)
         hubs = (row.bincount(minlength=len(src)) > most).nonzero()[:, 0]
@@ -112,15 +112,15 @@ class Traces:
     def window(self, facts: int, rel: Tensor) -> Window:
         return Window(self._table, rel, self.seen, facts)
 
-    def events(self, lag: int = 0) -> Tensor:
-        """How many each row sees, without those of its `lag` latest snapshots."""
-        before = self._index.derived(
-            "events before each snapshot",
-            lambda: pad(
-                torch.searchsorted(self._index.time, self._table.times, right=True), (1, 0)
-            ),
-        )
-        return take(before, (self.seen - lag).clamp(min=0))
+    def events(self) -> tuple[Tensor, Tensor]:
+        """How many each row sees: in all, and in its latest snapshot."""
+
+        def build() -> Tensor:
+            return pad(torch.searchsorted(self._index.time, self._table.times, right=True), (2, 0))
+
+        before = self._index.derived("events before each snapshot", build)
+        seen = take(before, self.seen + 1)
+        return seen, seen - take(before, self.seen)
 
     def decay(self, age: Tensor) -> Tensor:  # [M] -> [M, scales]
         # Below this, exp takes a slow path through subnormal numbers. The product of

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
-from tgsweep.graph.queries import Queries, Revealed, Tally
+from tgsweep.graph.queries import Queries, Revealed, Shortlist, Tally
 from tgsweep.models.configs import ModelConfig
 
 ACTIVATION_FLOATS = 2**29  # 2 GiB
@@ -39,6 +39,11 @@ class Model(nn.Module, ABC):
     def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally | None:
         """What `score` would give all destinations, if that can be counted without asking."""
         return None
+
+    def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
+        """What `score` would give all destinations, for a model that orders most of them alike
+        for many rows. Each row is in one shortlist."""
+        raise NotImplementedError
 
     def score_grid(
         self, past: History, time: Tensor, src: Tensor, dst: Tensor
@@ -76,6 +81,10 @@ class Model(nn.Module, ABC):
     @property
     def tallies(self) -> bool:
         return type(self).tally is not Model.tally
+
+    @property
+    def lists(self) -> bool:
+        return type(self).shortlists is not Model.shortlists
 
     def pairs_per_call(self) -> int:
         """The runner asks for no more at once, and in training adds up the calls' gradients."""

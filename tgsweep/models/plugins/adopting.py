@@ -42,7 +42,7 @@ def adopt(code: Code) -> Entry:
     if "score" in vars(model):  # the parent's short cuts would stand for the parent's scores
         defaults |= {
             name: getattr(Model, name)
-            for name in ("tally", "score_grid")
+            for name in ("tally", "shortlists", "score_grid")
             if name not in vars(model)
         }
     model = type(model.__name__, (model,), defaults)

@@ -47,6 +47,6 @@ class Activity:
 
     def _pace(self, past: Traces, rel: Tensor) -> Tensor:
         """Events of the relation to expect."""
-        events = past.events()
-        latest = (events - past.events(lag=1)).float().where(events > 0, self._usual)
+        events, latest = past.events()
+        latest = latest.float().where(events > 0, self._usual)
         return latest * (past.of(rel=rel).count + 1) / (events + self._graph.relations)

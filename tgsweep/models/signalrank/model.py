@@ -11,21 +11,21 @@ from torch import Tensor
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.history import History
-from tgsweep.graph.queries import Queries, Revealed
+from tgsweep.graph.queries import Queries, Revealed, Shortlist
 from tgsweep.graph.tensors import run_starts, take
 from tgsweep.graph.traces import Traces
 from tgsweep.models.base import Model
-from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.signalrank.activity import Activity
 from tgsweep.models.signalrank.adapting import Adapter, Loss
+from tgsweep.models.signalrank.chances import Chances, as_logit
 from tgsweep.models.signalrank.config import SignalRankConfig
 from tgsweep.models.signalrank.network import Network
-from tgsweep.models.signalrank.sampling import NEVER, SCORING, sample
+from tgsweep.models.signalrank.sampling import SCORING, sample
 from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, Asked, Signals
 
-_PRIOR = 0.05  # of the probability, which goes by recency whatever training has found
-_ROWS = 256  # in one lookup, which keeps it within the cache
+_ROWS, _NODES = 256, 2**15  # in one lookup, which keeps it within the cache
+_FLOATS = 2**22  # scores of all destinations that are held at once
 
 
 class Timing(NamedTuple):
@@ -67,6 +67,11 @@ class SignalRank(Model):
         return self.config.adapt
 
     @property
+    def lists(self) -> bool:
+        """Not with node features, whose match gives each source an order of its own."""
+        return super().lists and not self.network.features
+
+    @property
     def prevalence(self) -> float:
         return min(0.5, (self._activity.mean if self._joint else 1) / self.graph.destinations)
 
@@ -74,20 +79,29 @@ class SignalRank(Model):
         return 2**62  # a row's lookups serve all its candidates
 
     def rows_per_call(self) -> int:
-        return max(1, 2**22 // self.graph.destinations)
+        return max(1, _FLOATS // self.graph.destinations)
 
     def score(self, past: History, queries: Queries) -> Tensor:
-        network = self.adapter.current(self.network) if self.adapter else self.network
-        traces, parts = past.traces(self._timing.scales), []
-        unlisted = self._unlisted(network, traces, queries.rel, queries.candidates)
-        for rows in torch.arange(len(queries.src), device=queries.src.device).split(_ROWS):
-            src, rel, candidates = queries.src[rows], queries.rel[rows], queries.candidates[rows]
-            asked = self._look_up(past.select(rows), src, rel, SCORING)
-            expected = self._chances(network, asked, candidates, unlisted[rows])
-            if self._joint:
-                expected += self._activity.log_events(network, asked)[:, None]
-            parts.append(_as_logit(expected))
+        network, parts = self._scoring, []
+        unlisted = self._unlisted(past.traces(self._timing.scales), queries.rel, queries.candidates)
+        for rows, asked, chances in self._answer(past, queries.src, queries.rel):
+            nodes = queries.candidates[rows]
+            parts.append(as_logit(chances.at(nodes, network.matched(unlisted[rows], asked, nodes))))
         return torch.cat(parts)
+
+    def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
+        graph, traces = self.graph, past.traces(self._timing.scales)
+        views, view = self._views(traces, rel)
+        for start in range(0, len(views), self.rows_per_call()):
+            shown = views[start : start + self.rows_per_call()]
+            rows = ((view >= start) & (view < start + len(shown))).nonzero()[:, 0]
+            parts = [
+                (chances.cell + part.start * graph.nodes, chances.listed, chances.shift)
+                for part, _, chances in self._answer(past.select(rows), src[rows], rel[rows])
+            ]
+            cell, listed, shift = map(torch.cat, zip(*parts, strict=True))
+            tables = self._tables(traces.select(shown), rel[shown])
+            yield Shortlist(rows, cell, listed, tables, view[rows] - start, shift, as_logit)
 
     def loss(self, batch: Revealed) -> Iterator[Tensor]:
         yield self._lesson(batch.past, batch.src, batch.rel, batch.dst)(self.network)
@@ -106,6 +120,21 @@ class SignalRank(Model):
     @property
     def _joint(self) -> bool:
         return self.config.replace == "both"
+
+    @property
+    def _scoring(self) -> Network:
+        return self.adapter.current(self.network) if self.adapter else self.network
+
+    def _answer(
+        self, past: History, src: Tensor, rel: Tensor
+    ) -> Iterator[tuple[slice, Asked, Chances]]:
+        for start in range(0, len(src), _ROWS):
+            rows = slice(start, start + _ROWS)
+            asked = self._look_up(past.select(rows), src[rows], rel[rows], SCORING)
+            chances = Chances.of(self._scoring, self.graph, asked)
+            if self._joint:
+                chances = chances.times(self._activity.log_events(self._scoring, asked))
+            yield rows, asked, chances
 
     def _look_up(self, history: History, src: Tensor, rel: Tensor, times: int = 1) -> Asked:
         past, graph = history.traces(self._timing.scales), self.graph
@@ -127,66 +156,34 @@ class SignalRank(Model):
         stale = past.rounded(self._timing.stride).select(row)
         return self._signals.of_nodes(stale, take(rel, row), nodes.flatten())
 
-    def _unlisted(self, network: Network, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:
-        """[Q, C] scores by popularity. Rows with the same view of it may share one table."""
+    def _views(self, past: Traces, rel: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows that cover every distinct view of the nodes' popularity, and each row's view."""
+        return representatives(past.seen // self._timing.stride * self.graph.relations + rel, False)
 
+    def _unlisted(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:
+        """[Q, C] scores by popularity, from whole tables where that is less work."""
+        graph, (views, view) = self.graph, self._views(past, rel)
+        if len(views) * graph.destinations >= nodes.numel():
+            return self._by_popularity(past, rel, nodes)
+        starts = view * graph.destinations - graph.first_destination
+        return take(self._tables(past.select(views), rel[views]).flatten(), nodes + starts[:, None])
+
+    def _tables(self, past: Traces, rel: Tensor) -> Tensor:  # [Q, destinations]
+        everyone = torch.arange(self.graph.first_destination, self.graph.nodes, device=rel.device)
+        return self._by_popularity(past, rel, everyone.expand(len(rel), -1))
+
+    def _by_popularity(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q, C]
         def scores(rows: Tensor, nodes: Tensor) -> Tensor:
             signals = self._popularity(past.select(rows), rel[rows], nodes)
-            kinds = rel[rows].repeat_interleave(nodes.shape[1])
-            return network.of_unlisted(signals, kinds).view(nodes.shape)
+            return self._scoring.of_unlisted(signals, rel[rows])
 
-        graph, rows = self.graph, torch.arange(len(rel), device=rel.device)
-        views, view = representatives(
-            past.seen // self._timing.stride * graph.relations + rel, False
+        blocks = torch.arange(len(rel), device=rel.device).split(max(1, _NODES // nodes.shape[1]))
+        return torch.cat(
+            [
+                torch.cat([scores(rows, some) for some in nodes[rows].split(_NODES, 1)], 1)
+                for rows in blocks
+            ]
         )
-        if len(views) * graph.destinations >= nodes.numel():
-            parts = rows.split(max(1, 2**15 // nodes.shape[1]))
-            return torch.cat([scores(part, nodes[part]) for part in parts])
-        everyone = torch.arange(graph.first_destination, graph.nodes, device=rel.device)
-        parts = views.split(max(1, 2**15 // len(everyone)))
-        table = torch.cat([scores(part, everyone.expand(len(part), -1)) for part in parts])
-        return take(
-            table.flatten(), nodes + (view * len(everyone) - graph.first_destination)[:, None]
-        )
-
-    def _chances(
-        self, network: Network, asked: Asked, nodes: Tensor, unlisted: Tensor, answers: bool = False
-    ) -> Tensor:
-        """[Q, C]: the log of the chance that an event of each query goes to these nodes."""
-        graph, size, cell = self.graph, len(asked.src), asked.listed.cell
-        rows = torch.arange(size, device=cell.device)
-        row, node = cell // graph.nodes, cell % graph.nodes
-        listed = network.of_listed(asked.listed, row, asked.sources, asked.rel)
-        drawn = asked.sample.nodes
-        kinds = asked.rel.repeat_interleave(drawn.shape[1])
-        sampled = network.of_unlisted(asked.sample_signals, kinds).view(drawn.shape)
-        if network.features:
-            own, features = asked.history.node_features(asked.src), asked.history.node_features
-            listed = listed + network.match(take(own, row), features(node))
-            sampled = sampled + network.match(own[:, None], features(drawn))
-            unlisted = unlisted + network.match(own[:, None], features(nodes))
-        listed = listed.masked_fill(node < graph.first_destination, NEVER)
-
-        def find(nodes: Tensor) -> tuple[Tensor, Tensor]:
-            wanted = rows[:, None] * graph.nodes + nodes
-            place = torch.searchsorted(cell, wanted).clamp_(max=len(cell) - 1)
-            return place, take(cell, place) == wanted
-
-        counted = find(drawn)[1] | (drawn == nodes) if answers else find(drawn)[1]
-        rest = asked.sample.log_sum(sampled, counted)
-        if answers:  # which a sample without their like would flatter
-            rest = rest.logaddexp(unlisted.masked_fill(find(nodes)[1], NEVER)[:, 0])
-        peak = segment_extreme(listed.detach(), row, size, "amax").maximum(rest.detach())
-        total = segment_sum((listed - take(peak, row)).exp(), row, size) + (rest - peak).exp()
-        total = total.log() + peak - math.log(1 - _PRIOR)
-        listed = (listed - take(total, row)).logaddexp((_PRIOR * asked.listed.prior).log())
-        unlisted = unlisted - total[:, None]
-        if nodes.shape[1] * 8 < graph.nodes or torch.is_grad_enabled():
-            place, found = find(nodes)
-            return take(listed, place).where(found, unlisted)
-        table = listed.new_full((size * graph.nodes,), torch.nan).index_copy_(0, cell, listed)
-        chances = table.view(size, -1).gather(1, nodes)
-        return unlisted.where(chances.isnan(), chances)
 
     def _lesson(self, past: History, src: Tensor, rel: Tensor, dst: Tensor) -> Loss:
         """The loss on these events, for any weights. Its lookups are made once."""
@@ -194,14 +191,9 @@ class SignalRank(Model):
         popularity = self._popularity(asked.past, rel, answer)
 
         def loss(network: Network) -> Tensor:
-            unlisted = network.of_unlisted(popularity, rel)[:, None]
-            cost = -self._chances(network, asked, answer, unlisted, answers=True).mean()
+            unlisted = network.matched(network.of_unlisted(popularity, rel), asked, answer)
+            chances = Chances.of(network, self.graph, asked, (answer, unlisted))
+            cost = -chances.at(answer, unlisted).mean()
             return cost - self._activity.log_share(network, asked).mean() if self._joint else cost
 
         return loss
-
-
-def _as_logit(log_expected: Tensor) -> Tensor:
-    """Of tanh(events to expect), which equals a small expectation and stays below 1."""
-    twice = 2 * log_expected.clamp(-30, 30).exp()
-    return (twice + (-(-twice).expm1() / 2).log()).where(log_expected > -30, log_expected)

@@ -8,7 +8,7 @@ from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.tensors import take
 from tgsweep.models.layers.segments import segment_sum
 from tgsweep.models.signalrank.config import SignalRankConfig
-from tgsweep.models.signalrank.signals import NODE, SOURCE, TRACE, Listed, Signals
+from tgsweep.models.signalrank.signals import NODE, SOURCE, TRACE, Asked, Listed, Signals
 
 _RANK = 24
 _FACTORS = 8  # of the match between two nodes' features
@@ -59,11 +59,19 @@ class Network(nn.Module):
             context = context + self.evidence(votes * take(self.asked, take(rel, row)))
         return self.listed(listed.signals, context)
 
-    def of_unlisted(self, signals: Tensor, rel: Tensor) -> Tensor:
-        return self.unlisted(signals, take(self.relations[1], rel))
+    def of_unlisted(self, signals: Tensor, rel: Tensor) -> Tensor:  # [Q * C, NODE], [Q] -> [Q, C]
+        context = take(self.relations[1], rel.repeat_interleave(len(signals) // len(rel)))
+        return self.unlisted(signals, context).view(len(rel), -1)
 
     def of_sources(self, signals: Tensor, rel: Tensor) -> Tensor:
         return self.active(signals, take(self.relations[2], rel))
 
     def match(self, source: Tensor, candidates: Tensor) -> Tensor:  # [..., F] twice -> [...]
         return (self.asking(source) * self.offering(candidates)).sum(-1)
+
+    def matched(self, scores: Tensor, asked: Asked, nodes: Tensor) -> Tensor:  # [Q, C]
+        """With the match of each source's features and these nodes' added, if there are any."""
+        if not self.features:
+            return scores
+        features = asked.history.node_features
+        return scores + self.match(features(asked.src)[:, None], features(nodes))
