@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import tgsweep
 from tests.support import write_events
 from tgsweep.checks.contract import CHECKS, Breach
-from tgsweep.checks.harness import Subject, dataset, small_params, stream
+from tgsweep.checks.harness import Subject, dataset, predict, small_params, stream
 from tgsweep.checks.recording import Recording
 from tgsweep.cli import app
 from tgsweep.data.shards import Shard, Task
@@ -191,6 +191,21 @@ def test_only_a_model_that_can_be_captured_is(name, captured):
 
     assert bool(graphs) == captured
     assert tried.curve[-1].loss == pytest.approx(eager.curve[-1].loss, abs=1e-5)
+
+
+def test_a_subclass_with_scores_of_its_own_is_ranked_by_them():
+    Path("changed.py").write_text(
+        "from tgsweep.models.signalrank.model import SignalRank\n"
+        "class Flat(SignalRank):\n"
+        "    def score(self, past, queries):\n"
+        "        return 0 * super().score(past, queries)\n"
+    )
+    model = entry("changed.py:Flat")
+    spec = TrialSpec(data="", model=model.key, params={"epoch_steps": 1}, seed=0)
+
+    found = predict(spec, dataset(stream(features=0)), negatives="all")
+
+    assert (found.tied == found.rivals).all()
 
 
 def test_its_id_follows_its_code_and_what_that_imports_but_not_its_place():
