@@ -137,6 +137,16 @@ def test_expected_events_add_up_to_the_last_timestamps_however_the_graph_grows()
     assert totals == pytest.approx([20, 200], rel=0.15)
 
 
+def test_on_few_timestamps_of_noise_no_source_becomes_all_but_impossible():
+    data = dataset_of(random_rows(0, events=600, nodes=150, times=6), 150, (4, 5))
+    steps = {"epochs": 1, "epoch_steps": 100, "batch_size": 32, "lr": 0.04, "width": 32}
+    spec = small_spec("signalrank", **steps, hops=2, replace="both")
+
+    found = predict(spec, data)
+
+    assert found.score.mean() > np.log(100 / 150**2) - 1
+
+
 def test_a_querys_chances_add_up_to_one_less_the_unused_prior():
     model, shard = fitted("signalrank", knowledge_graph(events=40))
 

@@ -30,14 +30,21 @@ class Activity:
     def log_events(self, network: Network, asked: Asked) -> Tensor:  # [Q]
         # A timestamp's sources share one sample, so it can grow with their number.
         times = min(max(SCORING, int(self._usual) // self._graph.relations), 128)
-        return self.log_share(network, asked, times) + self._pace(asked.past, asked.rel).log()
+        share = self._log_share(network, asked, keyed_hash(asked.past.seen), times)
+        return share + self._pace(asked.past, asked.rel).log()
 
-    def log_share(self, network: Network, asked: Asked, times: int = 1) -> Tensor:  # [Q]
-        """Of the events of its relation, that each query's source has."""
+    def loss(self, network: Network, asked: Asked) -> Tensor:
+        # The sample changes with the batch. Were it the timestamp's own, as in scoring, the
+        # network would learn to score down just the nodes in it.
+        lot = keyed_hash(asked.past.seen, asked.src.sum())
+        return -self._log_share(network, asked, lot, 1).mean()
+
+    def _log_share(self, network: Network, asked: Asked, lot: Tensor, times: int) -> Tensor:
+        """[Q]: of the events of its relation, that each query's source has."""
         graph = self._graph
         views, view = representatives(asked.past.seen * graph.relations + asked.rel, False)
         past, rel = asked.past.select(views), take(asked.rel, views)
-        drawn = sample(past, graph.inverse(rel), self._sources, keyed_hash(past.seen), times)
+        drawn = sample(past, graph.inverse(rel), self._sources, take(lot, views), times)
         row = torch.arange(len(rel), device=rel.device).repeat_interleave(drawn.nodes.shape[1])
         signals = self._signals.of_sources(past.select(row), drawn.nodes.flatten(), take(rel, row))
         scores = network.of_sources(signals, take(rel, row)).view(drawn.nodes.shape)

@@ -194,6 +194,6 @@ class SignalRank(Model):
             unlisted = network.matched(network.of_unlisted(popularity, rel), asked, answer)
             chances = Chances.of(network, self.graph, asked, (answer, unlisted))
             cost = -chances.at(answer, unlisted).mean()
-            return cost - self._activity.log_share(network, asked).mean() if self._joint else cost
+            return cost + self._activity.loss(network, asked) if self._joint else cost
 
         return loss
