@@ -12,7 +12,7 @@ from tgsweep.graph.fact_history import FactHistory
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.index import EventIndex, Table
 from tgsweep.graph.occurrences import Criterion, Scope, Standing
-from tgsweep.graph.tensors import take
+from tgsweep.graph.tensors import find, take
 from tgsweep.graph.traces import Traces
 
 
@@ -180,10 +180,8 @@ class History:
         if scope == "global":
             return self._last_arrival(rel, dst)
         index = self._index
-        triple = index.graph.triple(src, rel, dst)
-        position = torch.searchsorted(index.triples, triple).clamp(max=len(index.triples) - 1)
-        event = self._last_under(index.occurrence_keys, position)
-        return event.where(take(index.triples, position) == triple, -1)
+        position, found = find(index.triples, index.graph.triple(src, rel, dst))
+        return self._last_under(index.occurrence_keys, position).where(found, -1)
 
     def _last_arrival(self, rel: Tensor, dst: Tensor) -> Tensor:
         keys = occurrences.keys(self._index, "global")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, linear
 
 from tgsweep.graph.facts import Snapshot
-from tgsweep.graph.tensors import take
+from tgsweep.graph.tensors import find, take
 from tgsweep.models.layers.basic import narrowed_linear
 
 _LEAST_VARIANCE, _LEAST_AMPLIFICATION = 1e-6, 0.01
@@ -35,11 +35,11 @@ class Inbox(NamedTuple):
         """One graph, of edges from each `src` to its [M, k] targets."""
         ordered, order = targets.flatten().sort(stable=True)
         nodes, degree = ordered.unique_consecutive(return_counts=True)
-        place = torch.searchsorted(nodes, src.contiguous()).clamp_(max=len(nodes) - 1)
+        place, found = find(nodes, src)
         messages = (degree + 1).log()  # with the node's own
         amplification = (messages * size / messages.sum())[:, None]
         delivery = (order // targets.shape[1], degree)
-        return cls(nodes, src, place.where(nodes[place] == src, -1), rel, amplification, delivery)
+        return cls(nodes, src, place.where(found, -1), rel, amplification, delivery)
 
     @classmethod
     def apart(cls, src: Tensor, rel: Tensor, targets: Tensor, size: int) -> Self:
