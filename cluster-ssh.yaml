@@ -23,7 +23,7 @@ rsync_exclude: ["**/__pycache__"]
 setup_commands:
   - command -v uv || test -x ~/.local/bin/uv || curl -LsSf https://astral.sh/uv/install.sh | sh
   # One Python on all nodes, which Ray requires.
-  - cd ~/tgsweep && PATH=~/.local/bin:$PATH uv sync --locked --no-dev --extra cluster --python 3.12.11
+  - cd ~/tgsweep && PATH=~/.local/bin:$PATH uv sync --locked --no-dev --extra cluster --python 3.14.8
   - grep -q tgsweep/.venv ~/.bashrc || echo 'export PATH=~/tgsweep/.venv/bin:$PATH' >> ~/.bashrc
 
 # Token authentication is on, as by default. Under the newer autoscaler no worker would join.

@@ -26,7 +26,7 @@ def write_stream(kind: str, events: int) -> dict[str, Any]:
         time = random.integers(40 if dense else 1000 * events, size=events)
         table = pd.DataFrame({"src": src, "dst": dst, "time": time})
         if wide:
-            table["x"] = list(random.standard_normal((events, FEATURES), np.float32))
+            table["x"] = pd.Series(list(random.standard_normal((events, FEATURES), np.float32)))
         (table.to_parquet if wide else table.to_csv)(path, index=False)
     return {"name": kind, "path": str(path)} | (
         {"bipartite": True, "features": "x"} if wide else {}

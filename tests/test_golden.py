@@ -174,7 +174,7 @@ class Golden:
 
     def check_queries(self):
         bounds, logits = self.arrays["q_ptr"], []
-        for rows in map(slice, bounds, bounds[1:]):
+        for rows in map(slice, bounds[:-1], bounds[1:], strict=True):
             src, dst, time = (
                 self.ids("q_src")[rows],
                 self.ids("q_dst")[rows],
@@ -239,7 +239,7 @@ def test_a_model_with_memory_equals_its_reference(name, featureless, fixed_shape
     if name == "jodie":
         golden.expect(model.gaps.flip(0).flatten(), "gap_stats")
 
-    for span in map(Span, bounds, bounds[1:]):
+    for span in map(Span, bounds[:-1], bounds[1:], strict=True):
         candidates = torch.stack([index.dst, golden.ids("neg_dst")], 1)[span.rows]
         logits = golden.score(index.src[span.rows], index.time[span.rows], candidates)
         golden.expect(logits[:, 0], "logit_pos", span.rows)

@@ -55,7 +55,7 @@ def _listed(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def _without_repeats(items: tuple[Item, ...]) -> tuple[Item, ...]:
+def _without_repeats[Entry](items: tuple[Entry, ...]) -> tuple[Entry, ...]:
     for position, item in enumerate(items):
         if item in items[:position]:
             raise ValueError(f"entry {position + 1} repeats an earlier one")

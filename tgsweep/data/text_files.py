@@ -71,7 +71,7 @@ def read_body(path: Path, layout: Layout) -> dict[int, pa.ChunkedArray]:
         )
         counts = pc.list_value_length(fields).to_numpy()
         for row in np.flatnonzero(counts != width)[:1]:
-            raise _ragged(row + skip + 1, counts[row], width)
+            raise _ragged(int(row) + skip + 1, counts[row], width)
         columns = [pc.list_element(fields, place) for place in used]
     if table.num_rows and columns[-1][-1].as_py().endswith("\n"):  # it has swallowed the rest
         raise InputError(f"line {skip + table.num_rows}: a quote is opened and never closed")

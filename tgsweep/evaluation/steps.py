@@ -6,7 +6,7 @@ step, so that one thread can keep several trials going on a GPU.
 
 from collections.abc import Callable, Generator
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ from tgsweep.graph.history import History
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.queries import Revealed
 
-Result = TypeVar("Result")
-Work = Generator[bool, None, Result]
+type Work[Result] = Generator[bool, None, Result]
 # Yielded before reading a value from the device: other trials can run until it is ready.
 WAIT = True
 
@@ -101,7 +100,7 @@ def revealed_span(index: EventIndex, span: Span) -> Revealed:
     return Revealed(src, rel, dst, time, features, valid, History(index, time))
 
 
-def finish(work: Work[Result]) -> Result:
+def finish[Result](work: Work[Result]) -> Result:
     """Runs one piece of work on its own."""
     try:
         while True:

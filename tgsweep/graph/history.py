@@ -10,7 +10,7 @@ from torch import Tensor
 from tgsweep.graph import occurrences, tables
 from tgsweep.graph.fact_history import FactHistory
 from tgsweep.graph.hashing import keyed_hash
-from tgsweep.graph.index import EventIndex, Table
+from tgsweep.graph.index import EventIndex
 from tgsweep.graph.occurrences import Criterion, Scope, Standing
 from tgsweep.graph.tensors import find, take
 from tgsweep.graph.traces import Traces
@@ -82,7 +82,7 @@ class History:
         """The same past as counts that decay over these many ticks; not `capturable` either."""
         return Traces(self._index, self.facts().seen, self.until, tuple(scales))
 
-    def shared(self, kind: str, key: Hashable, build: Callable[[], Table]) -> Table:
+    def shared[Table](self, kind: str, key: Hashable, build: Callable[[], Table]) -> Table:
         """Work that the next trial on this dataset and worker can reuse, if it has the same key."""
         return self._index.latest(kind, key, build)
 

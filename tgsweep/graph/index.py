@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from torch import Tensor
 from tgsweep.graph.events import Events, GraphInfo
 from tgsweep.graph.facts import FactTable
 from tgsweep.graph.tensors import as_tensor
-
-Table = TypeVar("Table")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class EventIndex:
     def device(self) -> torch.device:
         return self.time.device
 
-    def derived(self, key: Hashable, build: Callable[[], Table]) -> Table:
+    def derived[Table](self, key: Hashable, build: Callable[[], Table]) -> Table:
         """A table that only some trials need: built on first use, then shared by all."""
         if key not in self._derived:
             self._derived[key] = build()
@@ -80,7 +78,7 @@ class EventIndex:
                 torch.cuda.current_stream().synchronize()
         return self._derived[key]
 
-    def latest(self, kind: Hashable, key: Hashable, build: Callable[[], Table]) -> Table:
+    def latest[Table](self, kind: Hashable, key: Hashable, build: Callable[[], Table]) -> Table:
         """Like `derived`, for a table that depends on a trial's settings: only one is kept."""
         if self._derived.get(kind) != key:
             self._derived.pop((kind, self._derived.get(kind)), None)

@@ -3,13 +3,11 @@
 import dataclasses
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-Bundle = TypeVar("Bundle")
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -28,12 +26,12 @@ def _convert(bundle: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
     return bundle
 
 
-def to_arrays(bundle: Bundle) -> Bundle:
+def to_arrays[Bundle](bundle: Bundle) -> Bundle:
     """A dataclass with its tensors as contiguous arrays, which Ray shares without a copy."""
     return _convert(bundle, Tensor, lambda tensor: tensor.contiguous().numpy())
 
 
-def to_device(bundle: Bundle, device: torch.device) -> Bundle:
+def to_device[Bundle](bundle: Bundle, device: torch.device) -> Bundle:
     """Undoes `to_arrays`. On the CPU the tensors are views of the arrays."""
     return _convert(bundle, np.ndarray, lambda array: as_tensor(array).to(device))
 

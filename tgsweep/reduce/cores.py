@@ -1,14 +1,12 @@
 """Spreading a large sweep's reduction and drawing over this machine's cores."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
-Result = TypeVar("Result")
 _MOST_PROCESSES = 8
 _WORTH_IT = 4.0  # seconds of work; a process takes over one to start
 
 
-def spread(calls: Sequence[Callable[[], Result]], seconds: float) -> list[Result]:
+def spread[Result](calls: Sequence[Callable[[], Result]], seconds: float) -> list[Result]:
     """Their results, in order. `seconds` is a guess at the time that they would take in turn."""
     if seconds < _WORTH_IT or len(calls) < 2:
         return [call() for call in calls]

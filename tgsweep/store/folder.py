@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -22,7 +22,6 @@ from tgsweep.settings import digest
 from tgsweep.store import parquet
 from tgsweep.store.schema import FORMAT, REPORT, TABLES, Away, Cell, Manifest, Record
 
-Stored = TypeVar("Stored", bound=BaseModel)
 _MANIFEST, _AWAY, _LOCK, _ESTIMATE = "sweep.json", "away.json", ".lock", ".estimate"
 
 
@@ -223,7 +222,7 @@ class SweepFolder:
     def _save(self, name: str, content: BaseModel) -> None:
         self.write(name, content.model_dump_json(indent=1).encode())
 
-    def _read(self, name: str, schema: type[Stored]) -> Stored:
+    def _read[Stored: BaseModel](self, name: str, schema: type[Stored]) -> Stored:
         try:
             return schema.model_validate_json((self.path / name).read_bytes())
         except (OSError, ValidationError) as error:

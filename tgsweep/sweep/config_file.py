@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
@@ -34,7 +34,6 @@ _SHORTHANDS = {
 
 ConfigSource = str | Path | Mapping[str, Any]
 Data = Any  # a path, a known name, a table or an entry as in `datasets`; or a list of those
-Checked = TypeVar("Checked")
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -77,7 +76,9 @@ def stored_config(folder: SweepFolder) -> SweepConfig:
     return SweepConfig.model_validate(content)
 
 
-def validated(kind: type[Checked] | Any, content: object, folder: Path = Path()) -> Checked:
+def validated[Checked](
+    kind: type[Checked] | Any, content: object, folder: Path = Path()
+) -> Checked:
     """What a user has written, with paths relative to `folder`."""
     try:
         return TypeAdapter(kind).validate_python(content, context={"folder": folder})

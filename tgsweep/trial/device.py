@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tgsweep.evaluation.steps import Result, Work
+from tgsweep.evaluation.steps import Work
 
 
 class _Lane:
@@ -63,7 +63,7 @@ class SharedDevice:
         self._arrivals: queue.SimpleQueue[tuple[Work[Any], Future[Any]]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, args=(threads,), daemon=True).start()
 
-    def submit(self, work: Work[Result]) -> Future[Result]:
+    def submit[Result](self, work: Work[Result]) -> Future[Result]:
         """Starts it at once, beside whatever is running."""
         future: Future[Result] = Future()
         self._arrivals.put((work, future))
