@@ -16,9 +16,10 @@ from tgsweep.data.sources import Conversations
 from tgsweep.evaluation.steps import Work
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.configs import PairwiseConfig
-from tgsweep.training.capture import captured_pass
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.pairwise import PairwiseTrainer
 from tgsweep.trial.device import SharedDevice
+from tgsweep.trial.gpu import GPU, start_gpu
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
 from tgsweep.trial.usage import Meter
@@ -31,7 +32,9 @@ def main() -> None:
     parser.add_argument("--negative-ratio", type=int, default=32)
     parser.add_argument("--batch-size", type=int, default=200 if cuda else 2)
     options = parser.parse_args()
-    device = torch.device("cuda" if cuda else "cpu")
+    device = GPU if cuda else torch.device("cpu")
+    if cuda:
+        start_gpu()
     dataset = load(Conversations.model_validate({"generator": "conversations"}))
     shard = to_device(to_arrays(Shard.build(dataset)), device)
     params = {"negative_ratio": options.negative_ratio, "batch_size": options.batch_size}
@@ -40,7 +43,7 @@ def main() -> None:
         model = build_model(TrialSpec(data="", model=options.model, params=params, seed=0), shard)
         assert isinstance(model.config, PairwiseConfig)
         # Two steps on the CPU are all warm-up, and never reach the capture.
-        trainer = PairwiseTrainer(model, model.config, shard, 0, captured_pass)
+        trainer = PairwiseTrainer(model, model.config, shard, 0, CapturedPasses())
         print(f"{model.pairs_per_call():,} pairs to a block")
         yield from islice(trainer.epoch(), 5 if cuda else 2)
 

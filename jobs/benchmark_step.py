@@ -24,13 +24,15 @@ from tgsweep.data.dataset import Dataset
 from tgsweep.data.loading import load
 from tgsweep.data.shards import Shard
 from tgsweep.data.sources import Conversations, FileSource
-from tgsweep.evaluation.steps import WAIT, Work
+from tgsweep.evaluation.steps import WAIT, Work, eager_pass
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.catalog import MODELS
 from tgsweep.models.configs import StreamConfig
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.pairwise import PairwiseTrainer
 from tgsweep.trial.device import SharedDevice
-from tgsweep.trial.run import build_model, pass_for
+from tgsweep.trial.gpu import start_gpu
+from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
 
 PEERS = {"dyglib": dyglib, "tgm": tgm}
@@ -63,6 +65,9 @@ def config_of(name: str, options: argparse.Namespace) -> StreamConfig:
 
 
 def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
+    if on_gpu := options.device.type == "cuda":
+        start_gpu()
+    make_pass = CapturedPasses() if on_gpu else eager_pass
     device, config = SharedDevice(options.device, options.threads), config_of(name, options)
     shard = to_device(to_arrays(Shard.build(read(options))), options.device)
 
@@ -73,7 +78,7 @@ def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
             config,
             shard,
             seed,
-            lambda steps, on: pass_for(on)(steps[first:], on),
+            lambda steps, on: make_pass(steps[first:], on),
         )
         return (yield from trainer.epoch())
 
@@ -82,9 +87,10 @@ def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
         yield WAIT
 
     def advance(steps: int) -> None:
-        for running in [device.submit(part(work, steps)) for work in trials]:
+        for running in [device.submit(part(work, steps), deterministic) for work in trials]:
             running.result()
 
+    deterministic = config.deterministic_on_gpu
     trials = [epoch(seed) for seed in range(options.trials)]
     return advance
 

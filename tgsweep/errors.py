@@ -13,6 +13,22 @@ class ClusterError(RuntimeError):
     """Ray cannot go on. What has finished is kept, and the sweep can be resumed."""
 
 
+class UnusableGpuError(ClusterError):
+    """The installed PyTorch cannot use a GPU that Ray has found."""
+
+
+class CaptureError(RuntimeError):
+    """A step cannot be replayed as a CUDA graph, so its job has to run eagerly."""
+
+
+class CaptureFailedError(CaptureError):
+    """CUDA gave up a capture half way, which can leave the whole process unable to use it."""
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Says which file or setting an `InputError` is about."""

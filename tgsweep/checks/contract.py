@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,9 +22,10 @@ from tgsweep.checks.harness import (
     stream,
     validation_of,
 )
-from tgsweep.checks.recording import Recording
+from tgsweep.checks.recording import record
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.shards import Shard, Task
+from tgsweep.errors import CaptureError
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.replay import observe_split
 from tgsweep.evaluation.steps import MakePass, eager_pass, finish, revealed_span
@@ -34,7 +34,7 @@ from tgsweep.graph.queries import Queries
 from tgsweep.models.base import Model
 from tgsweep.models.catalog import entry_of
 from tgsweep.models.plugins.adopting import describe
-from tgsweep.training.capture import captured_pass
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.loop import train
 from tgsweep.trial.run import build_model
 
@@ -242,7 +242,7 @@ def capture(subject: Subject) -> None:
     """If it says that it is `capturable`, replayed steps equal eager ones."""
     if not entry_of(subject.spec.model).load().capturable:
         return
-    shard, obstacles = Shard.build(dataset(stream())), list[str]()
+    shard = Shard.build(dataset(stream()))
     quiet = {"dropout": 0.0} if "dropout" in subject.spec.params else {}
     longer = {"epochs": 4, "lr": 1e-3} if "epochs" in subject.spec.params else {}
     spec = subject.with_params(0, **quiet, **longer)
@@ -252,16 +252,19 @@ def capture(subject: Subject) -> None:
         work = train(build_model(spec, shard), shard, task, spec.validation, 0, make_pass)
         return [epoch.loss for epoch in finish(work)[0].curve]
 
-    replayed = losses(partial(captured_pass, capture=Recording, on_obstacle=obstacles.append))
-    require(
-        not obstacles,
-        f"It says `capturable`, but {next(iter(obstacles), '')} waits for the GPU, so it would run "
-        "eagerly. Where `past.fixed_shapes` is true, read no value and let no shape depend on one.",
+    cure = (
+        "Change buffers in place and keep no state in Python. Where `past.fixed_shapes` is true, "
+        "read no value and let no shape depend on one. Or leave `capturable` out."
     )
+    try:
+        replayed = losses(CapturedPasses(record))
+    except CaptureError as error:
+        raise Breach(
+            f"It says `capturable`, but {error}, so it would run eagerly. {cure}"
+        ) from error
     require(
         subject.agree(replayed, losses(eager_pass), 1e-4),
-        "Replayed as a CUDA graph would be, it trains differently. Change buffers in place and "
-        "keep no state in Python, or leave `capturable` out.",
+        f"Replayed as a CUDA graph would be, it trains differently. {cure}",
     )
 
 

@@ -6,37 +6,38 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tgsweep.errors import CaptureError
 from tgsweep.training.capture import Watch
 
 
 class Recording(Watch):
-    """A replay runs no Python, only the recorded operators, with the recorded scalars and on the
-    recorded memory."""
+    """Records the operators that run within it. A replay runs no Python, only those operators,
+    with the recorded scalars and on the recorded memory. Unlike CUDA's, recording runs them too."""
 
-    def __init__(self, function: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._function, self.replays = function, 0
-        self._operators: list[tuple[Any, ...]] = []
+        self.operators: list[tuple[Any, ...]] = []
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = super().__torch_dispatch__(operator, types, args, kwargs)
         if self.obstacle:
-            raise RuntimeError(f"{self.obstacle} waits for the GPU")
+            raise CaptureError(f"{self.obstacle} waits for the GPU")
         if operator.namespace == "aten":
-            self._operators.append((operator, args, kwargs or {}, result))
+            self.operators.append((operator, args, kwargs or {}, tree_leaves(result)))
         return result
 
-    def __call__(self) -> None:
-        if not self._operators:
-            with self:
-                self._function()
-            return
-        self.replays += 1
-        with torch.no_grad():
-            for operator, args, kwargs, result in self._operators:
-                fresh = tree_leaves(operator(*args, **kwargs))
-                for old, new in zip(tree_leaves(result), fresh, strict=True):
-                    if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
-                        old.data.copy_(new)
+    @torch.no_grad()
+    def replay(self) -> None:
+        for operator, args, kwargs, results in self.operators:
+            for old, new in zip(results, tree_leaves(operator(*args, **kwargs)), strict=True):
+                if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
+                    old.data.copy_(new)
+
+
+def record(function: Callable[[], None]) -> Callable[[], None]:
+    """A `Capture` for the CPU."""
+    with Recording() as recording:
+        function()
+    return recording.replay

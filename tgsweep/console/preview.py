@@ -48,9 +48,10 @@ def print_estimate(estimate: "Estimate", epochs: int | None) -> None:
     table = estimate.table
     say("")
     print_frame(table.drop(columns="seconds").assign(work=table["seconds"].map(_duration)), 2)
+    workers = " and ".join(f"{count} x {device}" for device, count in estimate.workers.items())
     stopping = f"after {epochs} epochs at most" if epochs else "only after all their epochs"
     say(
-        f"\nAbout {_duration(estimate.seconds)} here ({estimate.workers} x {estimate.device}), for "
+        f"\nAbout {_duration(estimate.seconds)} here ({workers}), for "
         f"{_duration(table['seconds'].sum())} of work, if trials stop {stopping}."
     )
 

@@ -20,6 +20,7 @@ from tgsweep.evaluation.steps import (
     Rows,
     Step,
     Work,
+    buffers_of,
     divide,
     eager_pass,
     exact_rows,
@@ -88,7 +89,7 @@ class Replay:
 
     def run(self) -> Work[dict[Filter, Predictions]]:
         self._model.eval()
-        yield from self._pass(self._step)
+        yield from self._pass(self._step, self._state)
         yield WAIT
         task, facts, ranked = self._task, self._task.facts, self._scorer.ranked()
         about = (facts.src, facts.rel, facts.dst, facts.time, task.recurring_pair, task.new_node)
@@ -100,7 +101,7 @@ class Replay:
     def rehearse(self, step: Step) -> Callable[[], Work[None]]:
         """One step out of turn, to time it."""
         self._model.eval()
-        return partial(self._make_pass([step], self._index.device), self._step)
+        return partial(self._make_pass([step], self._index.device), self._step, self._state)
 
     def latencies(self, count: int, budget: float) -> np.ndarray:
         """Seconds to answer one query on its own, for queries spread evenly over the split. After
@@ -117,6 +118,10 @@ class Replay:
                 torch.cuda.current_stream().synchronize()
             seconds.append(perf_counter() - started)
         return np.array(seconds)
+
+    def _state(self) -> dict[str, list[Tensor]]:
+        assert isinstance(self._scorer, SampledScorer), "no other is captured"
+        return {"the scores": [self._scorer.scores], **buffers_of(self._model)}
 
     @torch.no_grad()
     def _step(self, score: Rows | None, reveal: Rows | None) -> None:
@@ -138,7 +143,7 @@ def observe_split(model: Model, shard: Shard, span: Span) -> Work[None]:
         model.eval()
         reveals = windows(shard, span, model.config.events_per_update)
         steps = [Step(Span(0, 0), window) for window in reveals]
-        yield from eager_pass(steps, shard.index.device)(step)
+        yield from eager_pass(steps, shard.index.device)(step, dict)
 
 
 def _host(tensor: Tensor) -> np.ndarray:

@@ -105,8 +105,12 @@ class SampledScorer(Scorer):
         scores = score_triples(self._model, past, time, triples, same_source)
         self._scores.index_copy_(0, rows.ids.where(rows.valid, len(self.time)), scores.double())
 
+    @property
+    def scores(self) -> Tensor:  # [Q, C]
+        return self._scores[:-1]
+
     def ranked(self) -> Ranked:
-        scores, candidates = require_finite(self._scores[:-1]), self._candidates
+        scores, candidates = require_finite(self.scores), self._candidates
         answer = candidates.answer[:, None]
         own = scores.gather(1, answer)[:, 0]
         column = torch.arange(scores.shape[1] - 1, device=scores.device)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tgsweep.data.shards import Shard
 from tgsweep.graph.events import Span
@@ -35,19 +35,30 @@ class Rows(NamedTuple):
 
 
 StepFunction = Callable[[Rows | None, Rows | None], None]
+StepState = Callable[[], dict[str, list[Tensor]]]  # all that a step may change, in named parts
 # Given its function at each run. Holding it would tie the pass and its owner in a cycle, and keep
 # a finished trial's memory until the garbage collector came by.
-Pass = Callable[[StepFunction], Work[None]]
+Pass = Callable[[StepFunction, StepState], Work[None]]
 MakePass = Callable[[list[Step], torch.device], Pass]
 
 
 def eager_pass(steps: list[Step], device: torch.device) -> Pass:
-    def run(function: StepFunction) -> Work[None]:
+    def run(function: StepFunction, _: StepState) -> Work[None]:
         for step in steps:
-            function(*(exact_rows(span, device) if span.size else None for span in step))
+            run_exactly(function, step, device)
             yield not WAIT
 
     return run
+
+
+def run_exactly(function: StepFunction, step: Step, device: torch.device) -> None:
+    """Runs a step on its own rows, without padding."""
+    function(*(exact_rows(span, device) if span.size else None for span in step))
+
+
+def buffers_of(model: nn.Module) -> dict[str, list[Tensor]]:
+    """A model's part of a `StepState`."""
+    return {name: [buffer] for name, buffer in model.named_buffers()}
 
 
 def exact_rows(span: Span, device: torch.device) -> Rows:

@@ -108,7 +108,11 @@ class GraphInfo:
 
     def elapsed(self, later: Integers, earlier: Integers) -> Integers:
         """In the dataset's time unit. Subtracts first: float32 spaces Unix times 128 s apart."""
-        return (later - earlier) / self.ticks_per_unit
+        ticks = later - earlier
+        if isinstance(ticks, np.ndarray | np.generic | int) or self.ticks_per_unit == 1:
+            return ticks / self.ticks_per_unit
+        # CUDA would divide by a number through its reciprocal, and so round unlike the CPU.
+        return ticks / ticks.new_full((), self.ticks_per_unit)
 
     def triple(self, src: Integers, rel: Integers, dst: Integers) -> Integers:
         """One integer for (src, rel, dst), which sorts as the three do."""

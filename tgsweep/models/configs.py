@@ -33,6 +33,8 @@ HEURISTICS: dict[str, tuple[Literal["local", "global"], Literal["recency", "popu
 class ModelConfig(Settings):
     search_space: ClassVar[Space] = {}
     seeded: ClassVar[bool] = False  # a model that is not runs once, however many seeds are asked
+    prefers_gpu: ClassVar[bool] = False  # or else it runs on CPU cores, even beside a GPU
+    deterministic_on_gpu: ClassVar[bool] = True  # off where such kernels cost 10% or more
 
     @property
     def events_per_update(self) -> int:
@@ -87,6 +89,7 @@ class TrainedConfig(ModelConfig):
     """A model that the training loop fits with Adam."""
 
     seeded: ClassVar[bool] = True
+    prefers_gpu: ClassVar[bool] = True
 
     epochs: PositiveInt = 300
     stop_on: Literal["validation", "loss"] = "validation"

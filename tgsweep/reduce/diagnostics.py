@@ -15,10 +15,12 @@ from tgsweep.evaluation.slices import time_buckets
 from tgsweep.reduce.results import RUN_COLUMNS, Row, describe_run
 from tgsweep.store.contents import Trial
 from tgsweep.store.schema import DatasetEntry
+from tgsweep.trial.spec import GpuUsage
 
 TRIAL_COLUMNS = [
     *"trial dataset data_seed model seed state selected validation best_epoch".split(),
     *"train_steps train_seconds seconds peak_memory_mb device params error node".split(),
+    *GpuUsage.model_fields,
 ]
 COST_COLUMNS = [
     *RUN_COLUMNS,
@@ -50,7 +52,8 @@ def trial_row(trial: Trial) -> Row:
     if record := trial.record:
         row["error"] = record.cause or None
         if record.training_usage:
-            row |= record.training_usage.model_dump(exclude={"versions"})
+            row |= record.training_usage.model_dump(exclude={"versions", "gpu"})
+            row |= dict(record.training_usage.gpu or {})
         if training := record.training:
             row |= training.model_dump(include={"validation", "best_epoch"})
             row |= {"train_steps": training.steps, "train_seconds": training.seconds}

@@ -13,7 +13,7 @@ _CAUSES = 20
 
 
 def caveats(study: Study) -> Iterator[Part]:
-    points = [*departures(study), *_of_trials(study), *_of_results(study)]
+    points = [*departures(study), *_of_trials(study), *_of_gpus(study), *_of_results(study)]
     yield from (Text(point, "point") for point in points)
     if not points:
         yield Text("No failed or pruned trial, thin slice, shortage of seeds or non-strict option.")
@@ -95,6 +95,26 @@ def _of_trials(study: Study) -> Iterator[str]:
             f"The code of {listed(own)} is not tgsweep's. A sweep does not test it for leaks; "
             "`tgsweep check` does."
         )
+
+
+def _of_gpus(study: Study) -> Iterator[str]:
+    runs = [
+        (run.cell.model, usage.gpu)
+        for run in study.contents.trials
+        if run.record and not run.record.error
+        for usage in (run.record.training_usage, run.record.evaluation_usage)
+        if usage and usage.gpu
+    ]
+    if varying := _distinct(model for model, gpu in runs if not gpu.deterministic):
+        yield (
+            f"On a GPU, {listed(varying)} ran without deterministic kernels, so a seed does not "
+            "repeat its result exactly. See `resources.deterministic`."
+        )
+    yield from _distinct(
+        f"Some runs of {model} were eager, and so slower: {gpu.eager_because}."
+        for model, gpu in runs
+        if gpu.eager_because
+    )
 
 
 def _of_results(study: Study) -> Iterator[str]:

@@ -75,7 +75,10 @@ class Ledger:
         if earlier and earlier.reaches(None) and self._folder.has_checkpoint(trial):
             return earlier  # another cell shares this trial, and its job got there first
         if outcome.usage and earlier:
-            outcome.usage.seconds += self.seconds_spent(job)
+            outcome.usage.seconds += (spent := self.seconds_spent(job))
+            before = earlier.training_usage and earlier.training_usage.gpu
+            if spent and before and outcome.usage.gpu:
+                outcome.usage.gpu = outcome.usage.gpu.after(before)
         record = Record(spec=job.spec, finished=time.time(), training_usage=outcome.usage)
         record.training, record.error = outcome.training, outcome.error
         if outcome.error and earlier and not earlier.reaches(None):

@@ -44,5 +44,14 @@ class Backlog:
         if not queue:
             del self._queues[checksum]
 
+    def empty_copy(self) -> "Backlog":
+        return Backlog(self._rank)
+
+    def take_all(self) -> list[tuple[Bundle, tuple[int, ...]]]:
+        """Empties it, and returns each bundle with its priority."""
+        entries = [entry for queue in self._queues.values() for entry in sorted(queue)]
+        self._queues, self._size = {}, 0
+        return [(bundle, order[:-1]) for order, bundle in entries]
+
     def holds(self, checksum: str) -> bool:
         return checksum in self._queues

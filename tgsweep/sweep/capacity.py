@@ -28,8 +28,7 @@ class Capacity:
 
     def workers(self, gpu: bool, threads: int) -> int:
         def fit(node: Node) -> int:
-            slots = int(node.get("CPU", 0) // threads)
-            return min(slots, int(node.get("GPU", 0))) if gpu else slots
+            return int(node.get("GPU", 0) if gpu else node.get("CPU", 0) // threads)
 
         return max(sum(map(fit, nodes)) for nodes in (self._live, self._possible))
 

@@ -23,6 +23,7 @@ from tgsweep.data.synthetic.configs import Shift
 from tgsweep.errors import unknown
 from tgsweep.evaluation.protocol import EvaluationConfig, Validation, ValidationConfig
 from tgsweep.models.catalog import ORACLE
+from tgsweep.models.configs import ModelConfig
 from tgsweep.probes.base import OnGraphs, Probe
 from tgsweep.probes.catalog import ProbeEntry
 from tgsweep.settings import AnyNumber, OneOrMore, Seed, Seeds, Settings, explain
@@ -62,13 +63,21 @@ class SearchConfig(Settings):
 
 
 class Resources(Settings):
-    device: Literal["auto", "cpu"] = "auto"
-    workers: PositiveInt | None = None  # at most; by default as many as the cluster fits
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    deterministic: Literal["auto"] | bool = "auto"  # on a GPU
+    workers: PositiveInt | None = None  # at most, of each kind; by default as many as fit
     threads: PositiveInt = 1  # per worker
     trials_per_gpu: int | None = Field(None, ge=1, le=32)  # by default, from measured memory
     trial_seconds: PositiveFloat | None = None  # for its training, and again for its test
     trial_memory_gb: PositiveFloat | None = None  # of a CPU worker's process
     checkpoint_seconds: NonNegativeFloat = 600  # the most training that a crash can lose
+
+    def wants_gpu(self, model: type[ModelConfig]) -> bool:
+        """Whether that model runs on a GPU, if there is one."""
+        return model.prefers_gpu if self.device == "auto" else self.device == "gpu"
+
+    def wants_determinism(self, model: type[ModelConfig]) -> bool:
+        return model.deterministic_on_gpu if self.deterministic == "auto" else self.deterministic
 
 
 class SweepConfig(Settings):

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from tgsweep.sweep.shards import Shards
 
 _SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_ESTIMATES = 0.1, 5
+_LOSSES = {
+    "worker died": "its worker died",
+    "device fault": "its GPU had a fault",
+    "data lost": "its data was lost",
+}
 
 
 class Driver:
@@ -35,6 +40,7 @@ class Driver:
         self._waiters: dict[Hashable, list[Pursuit]] = {}  # by job, as are the next two
         self._failed: set[Hashable] = set()  # in this run; not tried again until the next
         self._setbacks: Counter[Hashable] = Counter()
+        self._said: set[str] = set()
         self._ledger = Ledger(folder)
 
         cells = [folder.cell(key) for key in manifest.cells]
@@ -89,16 +95,18 @@ class Driver:
                 job = replace(job, time_limit=max(1e-9, left))
             if resources.trial_memory_gb:
                 job = replace(job, memory_limit_mb=1000 * resources.trial_memory_gb)
+            if self._setbacks[_key(ticket)] == ATTEMPTS - 1:  # in case capture is the cause
+                job = replace(job, eager_because="its earlier attempts were lost")
             return job, shards.inputs(job)
 
         with (
             closing(Shards(self._folder.path)) as shards,
-            closing(Workers(resources, self._listener.notice, autoscaled)) as workers,
+            closing(Workers(resources, self._backlog, self._notify, autoscaled)) as workers,
         ):
             shards.load(self._backlog.next_for([])[0].spec.data)  # while the workers start
-            while self._backlog or workers.busy:
-                workers.resize(self._backlog)
-                workers.hand_out(self._backlog, prepare)
+            while workers.busy:
+                workers.resize()
+                workers.hand_out(prepare)
                 self._progress.lanes = workers.lanes
                 for job, outcome in workers.collect(timeout=0.5):
                     self._receive(job, outcome, shards)
@@ -119,8 +127,10 @@ class Driver:
             if self._setbacks[key] < ATTEMPTS:
                 self._backlog.push([job], FIRST)
                 return
-            what = "its worker died" if outcome.setback == "worker died" else "its data was lost"
-            outcome.error = f"{what} {ATTEMPTS} times, perhaps out of memory\n{outcome.error}"
+            outcome.error = f"{_LOSSES[outcome.setback]} {ATTEMPTS} times: {outcome.error}"
+        if (gpu := outcome.usage and outcome.usage.gpu) and gpu.eager_because:
+            label = self._waiters[key][0].cell.model
+            self._notify(f"{label} runs eagerly, and so more slowly: {gpu.eager_because}.")
         record = self._ledger.enter(job, outcome)
         del self._setbacks[key]  # progress has been made
         if outcome.error:
@@ -140,6 +150,12 @@ class Driver:
             self._advance(pursuit)
         if not self._unfinished[job.spec.data]:
             shards.forget(job.spec.data)
+
+    def _notify(self, message: str) -> None:
+        """Says each thing once."""
+        if message not in self._said:
+            self._said.add(message)
+            self._listener.notice(message)
 
     def _count(self, job: Job) -> None:
         progress, failed = self._progress, _key(job) in self._failed

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,17 +12,20 @@ from joblib import cpu_count
 
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.shards import Shard, Task
-from tgsweep.errors import InputError
+from tgsweep.errors import CaptureError, InputError, UnusableGpuError
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.store.schema import Cell
 from tgsweep.sweep.config import SweepConfig
 from tgsweep.sweep.model_entry import ModelEntry
 from tgsweep.sweep.plan import Loaded, plan_cells, subject_of
 from tgsweep.sweep.search import Point, Search
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.trial.device import keep_freed_memory, seeded_apart
+from tgsweep.trial.gpu import GPU, start_gpu
 from tgsweep.trial.spec import Job, TaskKey, TrialSpec
 from tgsweep.trial.timing import Cost, measure_cost
 
+_CPU = torch.device("cpu")
 _TIMED_POINTS = 3  # of a search space
 _LOOKED_AT = 1000  # configurations, to find those that share work
 _START_SECONDS = 15  # Ray, the workers' imports and the report; see docs/performance.md
@@ -29,8 +33,7 @@ _START_SECONDS = 15  # Ray, the workers' imports and the report; see docs/perfor
 
 class Estimate(NamedTuple):
     table: pd.DataFrame  # dataset, model, trials, seconds (of one worker)
-    device: str
-    workers: int
+    workers: dict[str, int]  # by the name of their device
     seconds: float  # from launch to report
 
 
@@ -52,7 +55,14 @@ class _Bench:
         for key in {*test.tasks, *Job(test.spec).tasks} - self._tasks.keys():
             task = Task.build(self._host, *key, self._given)
             self._tasks[key] = to_device(to_arrays(task), self._device)
-        return measure_cost(test, self._shard, self._tasks)
+        measure = partial(measure_cost, test, self._shard, self._tasks)
+        if self._device == _CPU:
+            return measure()
+        with torch.cuda.stream(torch.cuda.Stream(GPU)):  # the default one cannot be captured
+            try:
+                return measure(CapturedPasses())
+            except CaptureError:
+                return measure()
 
 
 def estimate(
@@ -63,36 +73,45 @@ def estimate(
 ) -> Estimate:
     """Every trial counts with all its epochs, or with `epochs` if that is fewer."""
     resources = config.resources
-    gpus = torch.cuda.device_count() if resources.device == "auto" else 0
-    device = torch.device("cuda", 0) if gpus else torch.device("cpu")
+    gpus = 0 if resources.device == "cpu" else torch.cuda.device_count()
+    if gpus or resources.device == "gpu":
+        try:
+            start_gpu()
+        except UnusableGpuError as error:
+            raise InputError(str(error)) from error
     keep_freed_memory()
     with seeded_apart(resources.threads):
-        rows = list(_rows(config, datasets, device, epochs, on_timing))
-    cells = pd.DataFrame(rows, columns=["dataset", "model", "trials", "seconds", "longest"])
-    room = gpus or max(1, cpu_count() // resources.threads)
-    workers = min(room, resources.workers or room)
+        rows = list(_rows(config, datasets, bool(gpus), epochs, on_timing))
+    cells = pd.DataFrame(rows, columns=["dataset", "model", "gpu", "trials", "seconds", "longest"])
+    gpus *= bool(cells["gpu"].any())
+    workers, seconds = {}, [cells["longest"].max()]
+    for on_gpu, own in cells.groupby("gpu"):
+        room = gpus if on_gpu else max(1, cpu_count() // resources.threads - gpus)
+        name = torch.cuda.get_device_name(GPU) if on_gpu else "cpu"
+        workers[name] = min(room, resources.workers or room)
+        seconds.append(own["seconds"].sum() / workers[name])
     return Estimate(
         cells.groupby(["dataset", "model"], sort=False)[["trials", "seconds"]].sum().reset_index(),
-        torch.cuda.get_device_name(device) if gpus else "cpu",
         workers,
-        _START_SECONDS + max(cells["seconds"].sum() / workers, cells["longest"].max()),
+        _START_SECONDS + max(seconds),
     )
 
 
 def _rows(
     config: SweepConfig,
     datasets: list[Loaded],
-    device: torch.device,
+    has_gpu: bool,
     epochs: int | None,
     on_timing: Callable[[str], None],
-) -> Iterator[tuple[str, str, int, float, float]]:
+) -> Iterator[tuple[str, str, bool, int, float, float]]:
     timings: dict[tuple[str, str], _Timing] = {}  # one generation seed stands for the others
     for dataset, cells in plan_cells(config, datasets):
-        bench = None
+        bench_on = cache(partial(_Bench, dataset))
         for cell in cells:
+            on_gpu = has_gpu and config.resources.wants_gpu(subject_of(cell, config)[0].config)
             if (kind := (cell.dataset.name, cell.model)) not in timings:
                 on_timing(f"{cell.model} on {cell.dataset.name}")
-                bench = bench or _Bench(dataset, device)
+                bench = bench_on(GPU if on_gpu else _CPU)
                 try:
                     timings[kind] = _time(config, cell, bench, epochs)
                 except Exception as error:
@@ -103,7 +122,8 @@ def _rows(
             events, training, test = timings[kind]
             scale, runs = cell.dataset.events / events, len(cell.seeds)
             seconds = scale * runs * (cell.planned * training + test)
-            yield cell.heading, cell.model, runs * cell.planned, seconds, scale * (training + test)
+            longest = scale * (training + test)
+            yield cell.heading, cell.model, on_gpu, runs * cell.planned, seconds, longest
 
 
 def _time(config: SweepConfig, cell: Cell, bench: _Bench, epochs: int | None) -> _Timing:

@@ -21,27 +21,27 @@ class Packing:
 
     def share(self, job: Job) -> float:
         """Of one GPU. A GPU takes jobs while their shares add up to 1 at most."""
-        measured = self._measured.get(_kind(job), {})
+        measured = self._measured.get(kind_of(job), {})
         guess = max(measured.values(), default=_UNMEASURED)
         needed = 0 if self._fixed else measured.get(job.spec.data, guess)
         least = (
             1
             if self._suspicion[job.spec.id] > 1
-            else self._least.get((_kind(job), job.spec.data), 0)
+            else self._least.get((kind_of(job), job.spec.data), 0)
         )
         return min(1, max(1 / self.lanes, needed, least))
 
     def ready_to_send(self, job: Job) -> Job:
         """The first of a kind comes back after one epoch, with its measurement."""
-        return job if self._fixed or _kind(job) in self._measured else replace(job, seconds=0)
+        return job if self._fixed or kind_of(job) in self._measured else replace(job, seconds=0)
 
     def measured(self, job: Job, share: float) -> None:
-        shares = self._measured.setdefault(_kind(job), {})
+        shares = self._measured.setdefault(kind_of(job), {})
         shares[job.spec.data] = max(shares.get(job.spec.data, 0), _HEADROOM * share)
 
-    def ran_out(self, job: Job, given: float) -> bool:
+    def give_more(self, job: Job, given: float) -> bool:
         """Halves how many of its kind run together. False if it had the GPU to itself."""
-        key = (_kind(job), job.spec.data)
+        key = (kind_of(job), job.spec.data)
         self._least[key] = max(self._least.get(key, 0), 2 * given)
         return given < 1
 
@@ -54,7 +54,7 @@ class Packing:
         del self._suspicion[job.spec.id]
 
 
-def _kind(job: Job) -> Hashable:
+def kind_of(job: Job) -> Hashable:
     """Seeds, rates and the like leave the memory as it is."""
     sizes = (item for item in job.spec.params.items() if not isinstance(item[1], float))
     return job.spec.model, frozenset(sizes), job.protocols

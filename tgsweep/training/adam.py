@@ -53,6 +53,16 @@ class Adam:
             beta2=0.999, eps=1e-8, maximize=False, **self._options,
         )  # fmt: skip
 
+    def tensors(self) -> dict[str, list[Tensor]]:
+        """All that a step changes."""
+        names = {
+            "exp_avg": "the gradients",
+            "exp_avg_sq": "the squared gradients",
+            "step": "the count of steps",
+        }
+        kept = {name: [each[key] for each in self._state.values()] for key, name in names.items()}
+        return {**kept, "the weights": self._parameters}
+
     def state_dict(self) -> dict[str, Any]:
         return {"state": self._state}
 

@@ -15,7 +15,19 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tgsweep.evaluation.steps import WAIT, Pass, Rows, Step, StepFunction, Work
+from tgsweep.errors import CaptureError, CaptureFailedError, one_line
+from tgsweep.evaluation.steps import (
+    WAIT,
+    Pass,
+    Rows,
+    Step,
+    StepFunction,
+    StepState,
+    Work,
+    run_exactly,
+)
+from tgsweep.graph.events import Span
+from tgsweep.training.snapshot import Snapshot
 
 Capture = Callable[[Callable[[], None]], Callable[[], None]]
 # Eager runs of each shape, in which libraries, lazy tables and Adam allocate what they keep.
@@ -28,7 +40,7 @@ _WAITING = re.compile(
 
 
 class Watch(TorchDispatchMode):
-    """Notes the first operator that no graph can hold."""
+    """Notes the first operator that no graph can hold, before it can spoil a capture."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -57,53 +69,92 @@ def cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
     try:
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             function()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise CaptureFailedError(
+            f"its capture raised {one_line(error.__context__ or error)}"
+        ) from error
     finally:
         gc.enable()
     return graph.replay
 
 
-def captured_pass(
-    steps: list[Step],
-    device: torch.device,
-    capture: Capture = cuda_graph,
-    on_obstacle: Callable[[str], None] = lambda _: None,
-) -> Pass:
-    """Steps of a shape that turns out to wait for the device stay eager."""
-    table = torch.tensor(steps, device=device)  # [steps, 2, 2]
-    bounds = torch.zeros_like(table[0])
-    batch = max(step.score.size for step in steps)
+class CapturedPasses:
+    """Makes passes whose steps are replayed, and counts the replays. A pass raises `CaptureError`
+    if a step cannot be captured, or if its replay differs from the eager step."""
 
-    def padded_size(size: int) -> int:
-        # A window outgrows a batch where one timestamp does. Those round up to a power of two.
-        return 1 << (size - 1).bit_length() if size > batch else batch * bool(size)
+    def __init__(self, capture: Capture = cuda_graph) -> None:
+        self._capture, self.replays = capture, 0
 
-    shapes = [(padded_size(score.size), padded_size(reveal.size)) for score, reveal in steps]
-    runs: Counter[tuple[int, int]] = Counter()
-    graphs: dict[tuple[int, int], Callable[[], None]] = {}
-    eager: set[tuple[int, int]] = set()
+    def __call__(self, steps: list[Step], device: torch.device) -> Pass:
+        table = torch.tensor(steps, device=device)  # [steps, 2, 2]
+        bounds = torch.zeros_like(table[0])
+        batch = max(step.score.size for step in steps)
 
-    def padded_step(function: StepFunction, shape: tuple[int, int]) -> None:
-        function(_padded(bounds[0], shape[0]), _padded(bounds[1], shape[1]))
+        def padded_size(size: int) -> int:
+            # A window outgrows a batch where one timestamp does. Those round up to a power of two.
+            return 1 << (size - 1).bit_length() if size > batch else batch * bool(size)
 
-    def run(function: StepFunction) -> Work[None]:
-        for row, shape in zip(table, shapes, strict=True):
-            bounds.copy_(row)
-            runs[shape] += 1
-            if runs[shape] < WARM_UP_STEPS or shape in eager:
-                padded_step(function, shape)
-            elif runs[shape] == WARM_UP_STEPS:  # a failed capture could spoil other trials' work
-                with Watch() as watch:
-                    padded_step(function, shape)
-                if watch.obstacle:
-                    eager.add(shape)
-                    on_obstacle(watch.obstacle)
-            else:
-                if shape not in graphs:
-                    graphs[shape] = capture(partial(padded_step, function, shape))
-                graphs[shape]()
-            yield not WAIT
+        shapes = [(padded_size(score.size), padded_size(reveal.size)) for score, reveal in steps]
+        runs: Counter[tuple[int, int]] = Counter()
+        graphs: dict[tuple[int, int], Callable[[], None]] = {}
 
-    return run
+        def padded_step(function: StepFunction, shape: tuple[int, int]) -> None:
+            function(_padded(bounds[0], shape[0]), _padded(bounds[1], shape[1]))
+
+        def run(function: StepFunction, state: StepState) -> Work[None]:
+            for place, shape in enumerate(shapes):
+                bounds.copy_(table[place])
+                runs[shape] += 1
+                padded = partial(padded_step, function, shape)
+                if runs[shape] < WARM_UP_STEPS:
+                    padded()
+                elif runs[shape] == WARM_UP_STEPS:
+                    with Watch() as watch:
+                        padded()
+                    if watch.obstacle:
+                        raise CaptureError(f"{watch.obstacle} waits for the GPU")
+                else:
+                    if shape not in graphs:
+                        graphs[shape] = self._checked(function, padded, steps[place], bounds, state)
+                    graphs[shape]()
+                    self.replays += 1
+                yield not WAIT
+
+        return run
+
+    def _checked(
+        self,
+        function: StepFunction,
+        padded: Callable[[], None],
+        step: Step,
+        bounds: Tensor,
+        state: StepState,
+    ) -> Callable[[], None]:
+        """Captures the step, and compares a replay with the eager step. Both run on fewer rows than
+        were captured, so that stale inputs and mishandled padding show. Nothing is left changed."""
+        shorter = Step(*(Span(span.start + span.size // 4, span.stop) for span in step))
+        snapshot = Snapshot(state, bounds.device)
+        whole, part = bounds.clone(), bounds.new_tensor(shorter)
+        with snapshot.restored():
+            run_exactly(function, shorter, bounds.device)
+            eager, has_drawn = snapshot.values(), snapshot.has_drawn()
+        if has_drawn:  # the draws depend on the shapes, so only the padded step repeats them
+            with snapshot.restored():
+                bounds.copy_(part)
+                padded()
+                eager = snapshot.values()
+        with snapshot.restored():
+            bounds.copy_(whole)
+            replay = self._capture(padded)
+        with snapshot.restored():
+            bounds.copy_(part)
+            replay()
+            if name := snapshot.first_difference(eager):
+                raise CaptureError(f"a replayed step and the eager one differ in {name}")
+        bounds.copy_(whole)
+        return replay
 
 
 def _padded(bounds: Tensor, size: int) -> Rows | None:

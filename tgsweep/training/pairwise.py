@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tgsweep.data.lessons import LESSONS
 from tgsweep.data.negatives import TrainingNegatives
@@ -16,6 +16,7 @@ from tgsweep.evaluation.steps import (
     Rows,
     Step,
     Work,
+    buffers_of,
     divide,
     eager_pass,
     revealed,
@@ -62,10 +63,17 @@ class PairwiseTrainer(Trainer):
 
     def rehearse(self, step: Step) -> Callable[[], Work[None]]:
         self._model.train()
-        return partial(self._make_pass([step], self._index.device), self._step)
+        return partial(self._make_pass([step], self._index.device), self._step, self._state)
 
     def _run_steps(self) -> Work[None]:
-        return self._pass(self._step)
+        return self._pass(self._step, self._state)
+
+    def _state(self) -> dict[str, list[Tensor]]:
+        return {
+            "the loss": [self._loss],
+            **buffers_of(self._model),
+            **self._optimizer.tensors(),
+        }
 
     def _step(self, batch: Rows | None, reveal: Rows | None) -> None:
         assert batch

@@ -11,6 +11,7 @@ from tgsweep.evaluation.steps import WAIT, Step, Work
 from tgsweep.graph.index import EventIndex
 from tgsweep.models.base import Model
 from tgsweep.training.adam import Adam
+from tgsweep.training.random_state import random_state, set_random_state
 
 
 class Trainer(ABC):
@@ -40,28 +41,24 @@ class Trainer(ABC):
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        device = self._index.device
+        on_cpu, *on_gpu = random_state(self._index.device)
         return {
             "model": self._model.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "epoch": self._epoch,
-            "random": torch.cuda.get_rng_state()
-            if device.type == "cuda"
-            else torch.get_rng_state(),
-            "device": device.type,
+            "random": on_cpu,
+            "gpu_random": on_gpu,
+            "device": self._index.device.type,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        device = self._index.device
         self._model.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._epoch.copy_(state["epoch"])
-        if state["device"] != device.type:  # whose random state is of another kind
+        if state["device"] != self._index.device.type:  # whose random state is of another kind
             torch.manual_seed(hash((self._seed, int(state["epoch"]))))
-        elif device.type == "cuda":
-            torch.cuda.set_rng_state(state["random"].cpu())
         else:
-            torch.set_rng_state(state["random"])
+            set_random_state([state["random"], *state.get("gpu_random", [])])
 
     @abstractmethod
     def rehearse(self, step: Step) -> Callable[[], Work[None]]:

@@ -7,81 +7,128 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
 
 from tgsweep.evaluation.steps import Work
 
+_TURN_SECONDS = 1e-3  # at least, since changing lanes costs about as much as launching a graph
+_STREAMS = 32  # that PyTorch hands out in rotation
+
 
 class _Lane:
     """A piece of work with its own random state and, on a GPU, its own stream, so that its
     result does not depend on what runs beside it."""
 
-    def __init__(self, work: Work[Any], future: Future[Any], device: torch.device) -> None:
-        self._work, self._future = work, future
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._random = torch.Generator(device)
+    def __init__(
+        self,
+        work: Work[Any],
+        future: Future[Any],
+        stream: torch.cuda.Stream | None,
+        deterministic: bool,
+    ) -> None:
+        self._work, self.future, self.stream = work, future, stream
+        self._deterministic = deterministic
+        self._random = torch.Generator()
+        self._gpu_random = None if stream is None else torch.Generator(stream.device)
         self._waiting = False
+        self.seconds = 0.0  # of the thread's time
 
-    @property
-    def done(self) -> bool:
-        return self._future.done()
-
-    def step(self) -> bool:
-        """False if it is still waiting for the device."""
+    def is_ready(self) -> bool:
+        """False while it waits for the GPU."""
         try:
-            if self._waiting and self._stream is not None and not self._stream.query():
-                return False
+            return not self._waiting or self.stream is None or self.stream.query()
+        except RuntimeError:  # the GPU is lost, and the work is about to find that out
+            return True
+
+    def take_turn(self) -> None:
+        started = time.perf_counter()
+        try:
             with self._active():
                 self._waiting = next(self._work)
+                while not self._waiting and time.perf_counter() - started < _TURN_SECONDS:
+                    self._waiting = next(self._work)
         except StopIteration as finished:
-            self._future.set_result(finished.value)
-        except Exception as error:  # noqa: BLE001 - whoever waits on the future gets it
-            self._future.set_exception(error)
-        return True
+            self.future.set_result(finished.value)
+        except BaseException as error:  # noqa: BLE001 - whoever waits on the future gets it
+            self.future.set_exception(error)
+        self.seconds += time.perf_counter() - started
 
     @contextmanager
     def _active(self) -> Iterator[None]:
-        if self._stream is None:
-            torch.set_rng_state(self._random.get_state())
-            yield
-            self._random.set_state(torch.get_rng_state())
-        else:
+        torch.set_rng_state(self._random.get_state())
+        if self.stream is not None and self._gpu_random is not None:
+            torch.set_deterministic_debug_mode("error" if self._deterministic else "default")
             # Shares the state instead of copying it: a captured graph keeps advancing this one.
-            default = torch.cuda.default_generators[self._stream.device_index]
-            default.graphsafe_set_state(self._random.graphsafe_get_state())
-            with torch.cuda.stream(self._stream):
-                yield
+            default = torch.cuda.default_generators[self.stream.device_index]
+            default.graphsafe_set_state(self._gpu_random.graphsafe_get_state())
+        with nullcontext() if self.stream is None else torch.cuda.stream(self.stream):
+            yield
+        self._random.set_state(torch.get_rng_state())
 
 
 class SharedDevice:
+    """The turn goes to the lane that has had the least time, so that a trial with slow, eager
+    steps cannot hold up the captured ones."""
+
     def __init__(self, device: torch.device, threads: int = 1) -> None:
         self.device = device
         keep_freed_memory()
-        self._arrivals: queue.SimpleQueue[tuple[Work[Any], Future[Any]]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[Work[Any], Future[Any], bool]] = queue.SimpleQueue()
+        self._lanes: list[_Lane] = []
+        self._streams: list[torch.cuda.Stream] = []
         threading.Thread(target=self._serve, args=(threads,), daemon=True).start()
 
-    def submit[Result](self, work: Work[Result]) -> Future[Result]:
-        """Starts it at once, beside whatever is running."""
+    def submit[Result](self, work: Work[Result], deterministic: bool = False) -> Future[Result]:
+        """Starts it at once, beside whatever is running. With `deterministic`, a GPU uses only
+        kernels whose results repeat."""
         future: Future[Result] = Future()
-        self._arrivals.put((work, future))
+        self._arrivals.put((work, future, deterministic))
         return future
 
     def _serve(self, threads: int) -> None:
         torch.set_num_threads(threads)
-        lanes: list[_Lane] = []
         while True:
-            while not lanes or not self._arrivals.empty():
-                work, future = self._arrivals.get()
-                try:
-                    lanes.append(_Lane(work, future, self.device))
-                except RuntimeError as error:  # the GPU is lost
-                    future.set_exception(error)
-            if not sum(lane.step() for lane in lanes):
-                time.sleep(1e-4)
-            lanes = [lane for lane in lanes if not lane.done]
+            while not self._lanes or not self._arrivals.empty():
+                self._admit(*self._arrivals.get())
+            self._give_turn()
+
+    def _admit(self, work: Work[Any], future: Future[Any], deterministic: bool) -> None:
+        try:
+            lane = _Lane(work, future, self._free_stream(), deterministic)
+        except RuntimeError as error:  # the GPU is lost
+            future.set_exception(error)
+            return
+        lane.seconds = min((each.seconds for each in self._lanes), default=0.0)
+        self._lanes.append(lane)
+
+    def _give_turn(self) -> None:
+        ready = [lane for lane in self._lanes if lane.is_ready()]
+        if not ready:
+            time.sleep(1e-4)
+            return
+        chosen = min(ready, key=lambda lane: lane.seconds)
+        for lane in self._lanes:  # time spent waiting is not saved up
+            lane.seconds = max(lane.seconds, chosen.seconds)
+        chosen.take_turn()
+        if chosen.future.done():
+            self._lanes.remove(chosen)
+
+    def _free_stream(self) -> torch.cuda.Stream | None:
+        """One that no lane has. Used ones come first, since cuBLAS keeps a workspace for each."""
+        if self.device.type != "cuda":
+            return None
+        taken = {lane.stream.cuda_stream for lane in self._lanes if lane.stream is not None}
+        new = (torch.cuda.Stream(self.device) for _ in range(_STREAMS))
+        for stream in chain(self._streams, new):
+            if stream.cuda_stream not in taken:
+                if stream not in self._streams:
+                    self._streams.append(stream)
+                return stream
+        raise RuntimeError(f"a GPU runs at most {_STREAMS} trials at once")
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from tgsweep.models.base import Model
 from tgsweep.models.catalog import ORACLE, entry_of, register
 from tgsweep.probes.catalog import PROBES, Exam, Readings
 from tgsweep.probes.sitting import Sitting
-from tgsweep.training.capture import captured_pass
 from tgsweep.training.loop import train
 from tgsweep.trial.spec import Evaluation, Job, Outcome, TaskKey, TrialSpec
 
@@ -33,11 +32,9 @@ def build_model(spec: TrialSpec, shard: Shard) -> Model:
     return entry.load()(config, shard.index.graph, *secrets).to(shard.index.device)
 
 
-def pass_for(device: torch.device) -> MakePass:
-    return captured_pass if device.type == "cuda" else eager_pass
-
-
-def run_job(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Work[Outcome]:
+def run_job(
+    job: Job, shard: Shard, tasks: Mapping[TaskKey, Task], make_pass: MakePass = eager_pass
+) -> Work[Outcome]:
     spec, device = job.spec, shard.index.device
     if job.code:
         register(job.code)
@@ -52,10 +49,10 @@ def run_job(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Work[Outco
             sitting = Sitting(model, shard, *tasks.values())
             return Outcome(exams=[(exam, Readings.of(list(PROBES[exam.probe].examine(sitting))))])
         protocols = tuple(each for each in job.protocols if isinstance(each, Protocol))
-        return (yield from _evaluate(model, shard, tasks, protocols, job.latencies))
+        return (yield from _evaluate(model, shard, tasks, protocols, job.latencies, make_pass))
     task, seed = tasks[job.tasks[0]], spec.seed or 0
     training, state = yield from train(
-        model, shard, task, spec.validation, seed, pass_for(device), state, job.seconds, job.epochs
+        model, shard, task, spec.validation, seed, make_pass, state, job.seconds, job.epochs
     )
     checkpoint = io.BytesIO()
     torch.save(state, checkpoint)
@@ -68,6 +65,7 @@ def _evaluate(
     tasks: Mapping[TaskKey, Task],
     protocols: tuple[Protocol, ...],
     timed: bool,
+    make_pass: MakePass,
 ) -> Work[Outcome]:
     outcome = Outcome()
     for split in ("val", "test"):
@@ -77,9 +75,7 @@ def _evaluate(
         for (history, negatives), group in groupby(wanted, lambda p: (p.history, p.negatives)):
             by_filter, task = {each.filter: each for each in group}, tasks[split, negatives]
             started = perf_counter()
-            replay = Replay(
-                model, shard, task, history, list(by_filter), pass_for(shard.index.device)
-            )
+            replay = Replay(model, shard, task, history, list(by_filter), make_pass)
             predictions = yield from replay.run()
             throughput = len(task.facts) / (perf_counter() - started)
             p50 = p99 = None

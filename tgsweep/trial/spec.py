@@ -47,6 +47,8 @@ class Job:
     memory_limit_mb: float | None = None  # of a CPU worker's process
     code: Code | None = None  # of a user's model
     latencies: bool = True  # whether a test also times single queries
+    eager_because: str | None = None  # why a GPU must not capture its steps
+    deterministic: bool = False  # whether a GPU uses only kernels whose results repeat
 
     @property
     def tasks(self) -> list[TaskKey]:
@@ -71,12 +73,44 @@ class Evaluation(BaseModel):
     latency_p99_ms: float | None = None
 
 
+class GpuUsage(BaseModel):
+    """How a job ran on a GPU."""
+
+    captured_steps: int = 0  # of training and evaluation, that were replayed as CUDA graphs
+    trials_at_once: int = 1  # the most on its GPU while it ran
+    deterministic: bool = False  # whether its seed gives the same result again
+    eager_because: str | None = None  # for a model that is usually captured
+
+    def after(self, earlier: "GpuUsage") -> "GpuUsage":
+        """Of a training that went on from a checkpoint."""
+        return GpuUsage(
+            captured_steps=self.captured_steps + earlier.captured_steps,
+            trials_at_once=max(self.trials_at_once, earlier.trials_at_once),
+            deterministic=self.deterministic and earlier.deterministic,
+            eager_because=self.eager_because or earlier.eager_because,
+        )
+
+
 class Usage(BaseModel):
     device: str
     seconds: float
     peak_memory_mb: float | None  # of the worker's process or GPU while the job ran
     versions: dict[str, str]
     node: str | None = None  # its address in the cluster
+    gpu: GpuUsage | None = None
+
+
+# Why a job ended without a result, where it may succeed if it is sent again. One that was
+# displaced has done nothing wrong.
+Setback = Literal[
+    "worker died",
+    "device fault",
+    "data lost",
+    "out of memory",
+    "not captured",
+    "not deterministic",
+    "displaced",
+]
 
 
 @dataclass
@@ -88,5 +122,9 @@ class Outcome:
     error: str | None = None  # a one-line cause, then the traceback
     usage: Usage | None = None
     gpu_share: float | None = None  # of the GPU's memory, that this job held
-    # What may have been no fault of the job's. One that was displaced has done nothing wrong.
-    setback: Literal["worker died", "data lost", "out of memory", "displaced"] | None = None
+    setback: Setback | None = None
+    spoiled_worker: bool = False  # so that it has to be replaced
+
+    @property
+    def cause(self) -> str:
+        return (self.error or "").partition("\n")[0]

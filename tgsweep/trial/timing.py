@@ -12,7 +12,7 @@ from torch import Tensor
 from tgsweep.data.shards import Shard, Task
 from tgsweep.evaluation.protocol import Protocol
 from tgsweep.evaluation.replay import Replay
-from tgsweep.evaluation.steps import Step, Work, finish, revealed_span
+from tgsweep.evaluation.steps import MakePass, Step, Work, eager_pass, finish, revealed_span
 from tgsweep.graph.events import Span
 from tgsweep.models.base import Model
 from tgsweep.models.configs import TrainedConfig
@@ -20,7 +20,7 @@ from tgsweep.probes.catalog import PROBES, Exam
 from tgsweep.probes.sitting import Sitting
 from tgsweep.training.capture import WARM_UP_STEPS
 from tgsweep.training.loop import trainer_for
-from tgsweep.trial.run import LATENCY_QUERIES, LATENCY_SECONDS, build_model, pass_for
+from tgsweep.trial.run import LATENCY_QUERIES, LATENCY_SECONDS, build_model
 from tgsweep.trial.spec import Job, TaskKey
 
 _SAMPLES = 3  # steps of a pass, spread over it since histories grow
@@ -36,15 +36,21 @@ class Cost(NamedTuple):
     test: float
 
 
-def measure_cost(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Cost:
+def measure_cost(
+    job: Job, shard: Shard, tasks: Mapping[TaskKey, Task], make_pass: MakePass = eager_pass
+) -> Cost:
     """Of the trial's training and of this job's test, with untrained weights. No score is read."""
     spec, device = job.spec, shard.index.device
     model, seen = build_model(spec, shard), shard.without_held_out()
     config = model.config
+    captured = model.capturable and make_pass is not eager_pass
+    of_pass = partial(
+        _of_pass, warm_up=WARM_UP_STEPS + 1 if captured else int(device.type != "cpu")
+    )
 
     def replay(protocol: Protocol) -> Replay:
         task = tasks[protocol.split, protocol.negatives]
-        return Replay(model, shard, task, protocol.history, make_pass=pass_for(device))
+        return Replay(model, shard, task, protocol.history, make_pass=make_pass)
 
     def count_replay() -> Tensor:
         replays.append(validation)
@@ -52,11 +58,11 @@ def measure_cost(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Cost:
 
     rest = _seconds(partial(model.fit, revealed_span(seen.index, seen.spans["train"])))
     validating, epoch = replay(spec.validation.protocol), 0.0
-    validation = _of_pass(validating.steps, validating.rehearse)
+    validation = of_pass(validating.steps, validating.rehearse)
     replays = [validation]
     if isinstance(config, TrainedConfig):
-        trainer = trainer_for(model, seen, 0, pass_for(device))
-        epoch = _of_pass(trainer.steps, trainer.rehearse)
+        trainer = trainer_for(model, seen, 0, make_pass)
+        epoch = of_pass(trainer.steps, trainer.rehearse)
         epoch += replays.pop() if config.stop_on == "validation" else 0
     else:
         model.tune(count_replay)
@@ -66,7 +72,7 @@ def measure_cost(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Cost:
     replayed = {(each.split, each.history, each.negatives): each for each in protocols}
     for protocol in replayed.values():
         testing = replay(protocol)
-        test += _of_pass(testing.steps, testing.rehearse)
+        test += of_pass(testing.steps, testing.rehearse)
         if protocol.split == "test":
             single = testing.latencies(1, 0)[0]
             test += (
@@ -77,10 +83,12 @@ def measure_cost(job: Job, shard: Shard, tasks: Mapping[TaskKey, Task]) -> Cost:
     return Cost(epoch, rest + sum(replays), float(test))
 
 
-def _of_pass(steps: list[Step], rehearse: Callable[[Step], Callable[[], Work[None]]]) -> float:
+def _of_pass(
+    steps: list[Step], rehearse: Callable[[Step], Callable[[], Work[None]]], warm_up: int
+) -> float:
     def of_first(rows: Span, size: int, reveal: Span | None = None) -> float:
         run = rehearse(Step(Span(rows.start, rows.start + size), reveal or Span(0, 0)))
-        for _ in range((WARM_UP_STEPS + 1) * torch.cuda.is_initialized()):  # until it is captured
+        for _ in range(warm_up):
             finish(run())
         return _seconds(lambda: finish(run()))
 

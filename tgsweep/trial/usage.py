@@ -41,7 +41,7 @@ class Meter:
 
 
 def share_of_gpu() -> float:
-    """What the current stream has reserved. Each trial has a stream, and so a pool, of its own."""
+    """What the current stream has reserved. A running trial has its stream to itself."""
     stream = torch.cuda.current_stream()
     pools = torch.cuda.memory_snapshot()
     reserved = sum(pool["total_size"] for pool in pools if pool["stream"] == stream.cuda_stream)

@@ -125,7 +125,10 @@ class _Cosine(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, age: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        turns = torch.addcmul(bias / math.tau, age[:, None], weight / math.tau)
+        # A tensor, since CUDA divides by a number through its reciprocal. One bit more or less in
+        # a frequency is a wholly different angle at an age of months.
+        tau = weight.new_full((), math.tau)
+        turns = torch.addcmul(bias / tau, age[:, None], weight / tau)
         angle = turns.frac_().mul_(math.tau)
         ctx.save_for_backward(age, angle)
         return angle.cos() if any(ctx.needs_input_grad) else angle.cos_()

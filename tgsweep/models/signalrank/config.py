@@ -12,6 +12,7 @@ Signal = Literal["counts", "relations", "lags", "walks", "popularity", "features
 
 class SignalRankConfig(OwnLossConfig):
     batching: ClassVar[str] = "shuffled events"
+    prefers_gpu: ClassVar[bool] = False  # its steps are many small operators that wait for the host
     search_space: ClassVar[Space] = {"lr": Range(low=1e-2, high=1e-1, log=True), "hops": (2, 4, 6)}
 
     epochs: PositiveInt = 1
