@@ -131,7 +131,8 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
     context = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         processes = {side: stack.enter_context(ProcessPoolExecutor(1, context)) for side in sides}
-        slowest = max(processes[side].submit(start, side, options, name).result() for side in sides)
+        starts = [processes[side].submit(start, side, options, name) for side in sides]
+        slowest = max(each.result() for each in starts)
         steps = max(1, min(options.steps, round(options.seconds / slowest)))
         turns = [
             {side: processes[side].submit(turn, steps).result() for side in sides}

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 
@@ -42,7 +43,11 @@ def ours(options: argparse.Namespace, folder: Path) -> None:
         "protocol": "dyglib",
     }
     (folder / "study.yaml").write_text(json.dumps(config))
-    run([sys.executable, "-m", "tgsweep", "launch", "study.yaml", "--address", "local"], folder)
+    command = [sys.executable, "-m", "tgsweep", "launch", "study.yaml", "--address", "local"]
+    if not find_spec("mlflow"):  # as on a stock GPU image
+        print("  MLflow is not installed, so nothing is logged to it")
+        command.append("--no-mlflow")
+    run(command, folder)
     trials = pd.read_csv(folder / "sweeps" / "study" / "trials.csv")
     for name, own in trials.groupby("model", sort=False):
         whole, steps = own[["seconds", "train_seconds"]].mean()

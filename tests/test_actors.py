@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,6 @@ from tgsweep.sweep import capacity
 from tgsweep.sweep.backlog import Backlog
 from tgsweep.sweep.cluster import Cluster
 from tgsweep.sweep.config import Resources
-from tgsweep.sweep.progress import Listener
 from tgsweep.sweep.proxy import WorkerActor
 from tgsweep.sweep.shards import Shards
 from tgsweep.sweep.workers import Workers
@@ -64,54 +64,81 @@ def test_a_shard_is_built_once_and_mapped_without_a_copy():
     assert np.array_equal(shard.index.time, data.events.time)
 
 
-def backlog_of(count):
+def workers_for(resources, autoscaled=False, **counts):
     backlog = Backlog([""])
-    for seed in range(count):
-        backlog.push([Job(small_spec("tgn", seed))], (0,))
-    return backlog
+    for model, count in counts.items():
+        for seed in range(count):
+            backlog.push([Job(small_spec(model, seed))], (0,))
+    workers = Workers(resources, backlog, print, autoscaled)
+    workers.resize()
+    return workers
 
 
 def test_each_gpu_gets_one_worker_that_sees_only_it():
-    workers = Workers(Resources(trials_per_gpu=3), print)
-
-    workers.resize(backlog_of(3))
-    assert len(workers._workers) == 1
-    workers.resize(backlog_of(100))
+    with closing(workers_for(Resources(trials_per_gpu=3), tgn=3)) as workers:
+        assert len(workers.gpus._workers) == 1
 
     def visible(_):
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
-    seen = ray.get([worker.actor.__ray_call__.remote(visible) for worker in workers._workers])
+    with closing(workers_for(Resources(trials_per_gpu=3), tgn=100)) as workers:
+        seen = ray.get([each.actor.__ray_call__.remote(visible) for each in workers.gpus._workers])
     assert sorted(seen) == ["4", "6"]
-    workers.close()
 
 
-def test_workers_are_asked_of_an_autoscaler_and_released_when_idle(monkeypatch):
-    monkeypatch.setattr(capacity, "_AUTOSCALER_CONFIG", Path(__file__).parents[1] / "cluster.yaml")
-    monkeypatch.setattr("tgsweep.sweep.workers.IDLE_SECONDS", 0)
-    monkeypatch.setattr(WorkerActor, "options", partial(_on_no_node, WorkerActor.options))
-    workers, counts = Workers(Resources(trials_per_gpu=2), print, autoscaled=True), []
+@pytest.mark.parametrize(
+    ("device", "on_gpus", "on_cpus"),
+    [("auto", (4, 2), (60, 30)), ("gpu", (64, 8), (0, 0)), ("cpu", (0, 0), (64, 32))],
+)
+def test_heuristics_and_signalrank_get_the_cores_that_drive_no_gpu(
+    aws_cluster, device, on_gpus, on_cpus
+):
+    resources = Resources(device=device, trials_per_gpu=2)
+
+    workers = workers_for(resources, autoscaled=True, tgn=4, edgebank=30, signalrank=30)
+
+    with closing(workers):
+        counts = [(len(pool.backlog), len(pool._workers)) for pool in (workers.gpus, workers.cpus)]
+    assert counts == [on_gpus, on_cpus]
+
+
+def test_workers_are_asked_of_an_autoscaler_and_released_when_idle(aws_cluster, monkeypatch):
+    monkeypatch.setattr("tgsweep.sweep.pool.IDLE_SECONDS", 0)
+    workers, counts = workers_for(Resources(trials_per_gpu=2), autoscaled=True), []
 
     for jobs in (9, 100, 3, 0):
-        workers.resize(backlog_of(jobs))
-        counts.append(len(workers._workers))
+        workers.gpus.backlog.take_all()
+        for seed in range(jobs):
+            workers.gpus.backlog.push([Job(small_spec("tgn", seed))], (0,))
+        workers.resize()
+        counts.append(len(workers.gpus._workers))
 
     assert counts == [5, 8, 2, 0]
+
+
+@pytest.fixture
+def aws_cluster(monkeypatch):
+    """Its workers are asked for, and never start."""
+    monkeypatch.setattr(capacity, "_AUTOSCALER_CONFIG", Path(__file__).parents[1] / "cluster.yaml")
+    monkeypatch.setattr(WorkerActor, "options", partial(_on_no_node, WorkerActor.options))
 
 
 def _on_no_node(options, **given):
     return options(**given, resources={"a node that has yet to start": 1})
 
 
-class Notices(Listener):
-    def __init__(self):
-        self.heard = []
+def test_a_gpu_that_pytorch_cannot_use_stops_the_sweep_with_the_cure():
+    config = {"datasets": [str(write_events("events.csv"))], "models": ["tgn"], "seeds": 1}
 
-    def notice(self, message):
-        self.heard.append(message)
+    with pytest.raises(tgsweep.ClusterError, match="cannot use the GPU") as raised:
+        tgsweep.launch(config, out="sweep", mlflow=False)
+
+    assert "uv pip install --reinstall-package torch" in str(raised.value)
+    assert "resources.device=cpu" in str(raised.value)
+    assert [trial.state for trial in tgsweep.status("sweep").trials] == ["pending"]
 
 
-def test_the_api_runs_the_whole_protocol_on_cpus_when_torch_lacks_cuda():
+def test_the_api_runs_the_whole_protocol_on_cpus_beside_such_a_gpu():
     events = str(write_events("events.csv"))
     lines = Path(events).read_text().splitlines()
     Path(events).write_text(
@@ -136,14 +163,13 @@ def test_the_api_runs_the_whole_protocol_on_cpus_when_torch_lacks_cuda():
             "by_relation": True,
             "prevalence": 0.01,
         },
+        "resources": {"device": "cpu"},
     }
-    notices = Notices()
 
-    sweep = tgsweep.launch(config, listener=notices)
+    sweep = tgsweep.launch(config)
 
     tables = sweep.tables
     assert ray.is_initialized()
-    assert any("using CPUs" in notice for notice in notices.heard)
     assert (sweep.failed, len(tables.trials), len(os.listdir(sweep.path / "trials"))) == (0, 9, 6)
     results = tables.results.query("split == 'test'")
     assert set(results["negatives"]) == {
@@ -312,19 +338,18 @@ def test_a_time_limit_counts_across_checkpoints_and_fails_only_its_trial():
 
 
 def test_a_worker_that_hangs_is_replaced_and_its_trial_fails(monkeypatch):
-    monkeypatch.setattr("tgsweep.sweep.workers.GRACE_SECONDS", 0)
-    workers, backlog = Workers(Resources(device="cpu"), print), backlog_of(1)
-    workers.resize(backlog)
+    monkeypatch.setattr("tgsweep.sweep.pool.GRACE_SECONDS", 0)
+    workers = workers_for(Resources(device="cpu"), tgn=1)
     list(workers.collect(timeout=100))
-    process = ray.get(workers._workers[0].actor.__ray_call__.remote(lambda _: os.getpid()))
+    process = ray.get(workers.cpus._workers[0].actor.__ray_call__.remote(lambda _: os.getpid()))
 
     os.kill(process, signal.SIGSTOP)
-    workers.hand_out(backlog, lambda job: (replace(job, time_limit=0.01), []))
+    workers.hand_out(lambda job: (replace(job, time_limit=0.01), []))
     [(_, outcome)] = workers.collect(timeout=0.1)
     os.kill(process, signal.SIGKILL)
 
     assert "within a single step" in outcome.error
-    assert not workers._workers
+    assert not workers.cpus._workers
 
 
 def test_a_full_disk_stops_the_sweep_with_a_folder_that_resumes(monkeypatch):

@@ -1,6 +1,6 @@
 """The CUDA path, as far as a CPU can check it, and on a GPU where there is one."""
 
-from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,17 +8,20 @@ import torch
 
 from tests.support import ALL, CAPTURABLE, VARIANTS, small_spec
 from tgsweep.checks.harness import dataset_of, random_rows, trained, work_of
-from tgsweep.checks.recording import Recording
+from tgsweep.checks.recording import record
 from tgsweep.data.samplers import Negatives
 from tgsweep.data.shards import Shard, Task
+from tgsweep.errors import CaptureError
 from tgsweep.evaluation.protocol import Protocol
 from tgsweep.evaluation.replay import Replay
 from tgsweep.evaluation.steps import eager_pass, finish
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.catalog import MODELS
-from tgsweep.training.capture import captured_pass
+from tgsweep.models.layers.basic import Dropout
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.loop import train
 from tgsweep.trial.device import SharedDevice
+from tgsweep.trial.gpu import start_gpu
 from tgsweep.trial.run import build_model, run_job
 from tgsweep.trial.spec import Job
 
@@ -50,18 +53,16 @@ def test_replayed_steps_never_wait_and_equal_eager_ones(variant, params, feature
         spec = small_spec(variant, epochs=5, lr=1e-3, **params)
 
     def capture(function):
-        graphs.append(Recording(function))
+        graphs.append(record(function))
         return graphs[-1]
 
-    replayed = train_with(
-        partial(captured_pass, capture=capture, on_obstacle=pytest.fail), spec, data
-    )
+    replayed = train_with(passes := CapturedPasses(capture), spec, data)
     eager = train_with(eager_pass, spec, data)
 
     assert [epoch.loss for epoch in replayed.curve] == pytest.approx(
         [epoch.loss for epoch in eager.curve], abs=1e-4
     )
-    assert sum(graph.replays for graph in graphs) >= 0.8 * eager.steps
+    assert passes.replays >= 0.8 * eager.steps
     assert len(graphs) <= 6
 
 
@@ -80,14 +81,52 @@ def test_replayed_validation_gives_the_eager_scores(variant):
             predictions = finish(replay.run())["time-aware"]
         return np.concatenate(predictions.labelled_scores())
 
-    replayed = scores(partial(captured_pass, capture=Recording, on_obstacle=pytest.fail), runs=5)
+    replayed = scores(CapturedPasses(record), runs=5)
 
     assert np.allclose(replayed, scores(eager_pass, runs=1), atol=1e-5)
 
 
 def test_the_recording_notices_a_host_read():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
-        Recording(lambda: torch.ones(2).sum().item())()
+        record(lambda: torch.ones(2).sum().item())
+
+
+@pytest.fixture
+def gpu_dropout(monkeypatch):
+    """The CPU's own draws outside PyTorch, where no recording sees it."""
+    monkeypatch.setattr(Dropout, "forward", torch.nn.Dropout.forward)
+
+
+@pytest.mark.usefixtures("gpu_dropout")
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+@pytest.mark.parametrize(
+    ("lost", "part"),
+    [("_fused_adam_", "the gradients"), ("index_fill_", "memory.pending"), ("add_", "the loss")],
+)
+def test_a_capture_that_loses_an_operator_is_caught(lost, part, dropout):
+    def capture(function):
+        recording = record(function).__self__
+        recording.operators = [
+            each for each in recording.operators if each[0].overloadpacket.__name__ != lost
+        ]
+        return recording.replay
+
+    data = dataset_of(random_rows(0, events=900, nodes=300, times=900), 300, (600, 750))
+
+    with pytest.raises(CaptureError, match=f"differ in {part}"):
+        train_with(CapturedPasses(capture), small_spec("tgn", dropout=dropout), data)
+
+
+@pytest.mark.usefixtures("gpu_dropout")
+def test_the_check_leaves_no_trace_in_the_results(monkeypatch):
+    spec, data = small_spec("tgn", dropout=0.3), uneven_dataset()
+
+    checked = train_with(passes := CapturedPasses(lambda function: function), spec, data)
+    monkeypatch.setattr("tgsweep.training.capture.WARM_UP_STEPS", 10**6)
+    unchecked = train_with(CapturedPasses(), spec, data)
+
+    assert passes.replays
+    assert checked.curve == unchecked.curve
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -100,7 +139,7 @@ def test_every_tensor_is_made_on_the_data_s_device(variant):
         shard.collapsed()  # built on the host
 
     with torch.device("meta"):  # a tensor made without a device now holds nothing
-        uncaptured = partial(captured_pass, capture=lambda function: function)
+        uncaptured = CapturedPasses(lambda function: function)
         finish(train(model, shard, sampled, spec.validation, 0, uncaptured))
         results = finish(
             Replay(model, shard, ranked, filters=["raw", "static", "time-aware"]).run()
@@ -123,15 +162,35 @@ def test_trials_that_share_a_device_give_what_they_give_alone():
     assert isinstance(diverged.exception(), FloatingPointError)
 
 
+def test_a_trial_with_slow_steps_gets_no_more_time_than_the_others(monkeypatch):
+    clock, spent = [0.0], {"slow": 0.0, "quick": 0.0}
+    monkeypatch.setattr("tgsweep.trial.device.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    begun = set()
+
+    def work(name, seconds):
+        begun.add(name)
+        while sum(spent.values()) < 10:
+            clock[0] += seconds
+            spent[name] += seconds * (len(begun) == 2)
+            yield False
+
+    device = SharedDevice(torch.device("cpu"))
+    for future in [device.submit(work("slow", 0.1)), device.submit(work("quick", 1e-4))]:
+        future.result()
+
+    assert spent["quick"] == pytest.approx(spent["slow"], abs=0.25)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_captured_trials_on_a_gpu_equal_the_cpu_s():
     data, gpu = uneven_dataset(), torch.device("cuda", 0)
     host = Shard.build(data)
+    start_gpu()
     shard, device = to_device(to_arrays(host), gpu), SharedDevice(gpu)
 
     def on_gpu(job):
         tasks = {key: to_device(to_arrays(Task.build(host, *key)), gpu) for key in job.tasks}
-        return device.submit(run_job(job, shard, tasks))
+        return device.submit(run_job(job, shard, tasks, CapturedPasses()))
 
     specs = [small_spec(variant) for variant in VARIANTS]
     noisy = [on_gpu(Job(small_spec("graphmixer", dropout=0.3))) for _ in range(2)]

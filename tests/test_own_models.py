@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,14 +13,15 @@ import tgsweep
 from tests.support import write_events
 from tgsweep.checks.contract import CHECKS, Breach
 from tgsweep.checks.harness import Subject, dataset, predict, small_params, stream
-from tgsweep.checks.recording import Recording
+from tgsweep.checks.recording import record
 from tgsweep.cli import app
 from tgsweep.data.shards import Shard, Task
+from tgsweep.errors import CaptureError
 from tgsweep.evaluation.steps import eager_pass, finish
 from tgsweep.sweep.cluster import Cluster
 from tgsweep.sweep.config_file import load_config
 from tgsweep.sweep.progress import Listener
-from tgsweep.training.capture import captured_pass
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.loop import train
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
@@ -91,6 +91,25 @@ class Waits(Sound):
 
 class Captured(Sound):
     capturable = True
+
+class KeepsACounter(Sound):
+    capturable, calls = True, 0
+    def score(self, past, queries):
+        self.calls += 1
+        return super().score(past, queries) + self.calls
+
+class CountsPadding(Sound):
+    capturable = True
+    def __init__(self, config, graph):
+        super().__init__(config, graph)
+        self.register_buffer("seen", torch.zeros(graph.nodes))
+    def observe(self, events):
+        self.seen.index_add_(0, events.dst, torch.ones_like(events.dst).float())
+
+class ReplacesItsBuffer(CountsPadding):
+    capturable = True
+    def observe(self, events):
+        self.seen = self.seen.index_add(0, events.dst, events.valid.float())
 
 class Flat(Sound):
     def score(self, past, queries):
@@ -173,24 +192,44 @@ def test_each_check_can_fail(name, check):
         CHECKS[check](Subject(spec_of(name), rounding=1e-5))
 
 
-@pytest.mark.parametrize(
-    ("name", "captured"), [("Captured", True), ("Sound", False), ("Waits", False)]
-)
-def test_only_a_model_that_can_be_captured_is(name, captured):
-    spec, shard, graphs = spec_of(name), Shard.build(dataset(stream())), []
+def train_with(make_pass, name):
+    spec, shard = spec_of(name), Shard.build(dataset(stream()))
     task = Task.build(shard, "val", spec.validation.negatives)
+    return finish(train(build_model(spec, shard), shard, task, spec.validation, 0, make_pass))[0]
 
-    def capture(function):
-        graphs.append(Recording(function))
-        return graphs[-1]
 
-    tried, eager = (
-        finish(train(build_model(spec, shard), shard, task, spec.validation, 0, make_pass))[0]
-        for make_pass in (partial(captured_pass, capture=capture), eager_pass)
-    )
+@pytest.mark.parametrize(("name", "captured"), [("Captured", True), ("Sound", False)])
+def test_only_a_model_that_can_be_captured_is(name, captured):
+    passes = CapturedPasses(record)
 
-    assert bool(graphs) == captured
+    tried, eager = train_with(passes, name), train_with(eager_pass, name)
+
+    assert bool(passes.replays) == captured
     assert tried.curve[-1].loss == pytest.approx(eager.curve[-1].loss, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("Waits", "_local_scalar_dense waits for the GPU"),
+        ("KeepsACounter", "differ in the loss"),
+        ("ReplacesItsBuffer", "replaces seen instead of changing it in place"),
+        ("CountsPadding", "differ in seen"),
+    ],
+)
+def test_a_model_that_capture_would_change_is_refused_before_any_replay(name, reason):
+    passes = CapturedPasses(record)
+
+    with pytest.raises(CaptureError, match=reason):
+        train_with(passes, name)
+
+    assert passes.replays == 0
+
+
+def test_a_model_built_on_a_layer_of_torch_geometric_passes():
+    shutil.copy(Path(__file__).parent / "own_models.py", "own.py")
+
+    assert tgsweep.check("own.py:Geometric")["verdict"].tolist() == ["passed"] * len(CHECKS)
 
 
 def test_a_subclass_with_scores_of_its_own_is_ranked_by_them():

@@ -2,7 +2,6 @@
 against direct computation."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from tests.support import CAPTURABLE, fitted, knowledge_graph, listed, small_spec
-from tests.test_capture import Recording, train_with
+from tests.test_capture import record, train_with
 from tgsweep.checks.harness import dataset_of, random_rows
 from tgsweep.data.lessons import LESSONS
 from tgsweep.data.samplers import Lesson
@@ -27,7 +26,7 @@ from tgsweep.probes.groups import Groups
 from tgsweep.probes.homophily import _Leaders
 from tgsweep.probes.recency import disjoint
 from tgsweep.probes.sitting import Sitting
-from tgsweep.training.capture import captured_pass
+from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.pairwise import PairwiseTrainer
 
 
@@ -231,7 +230,7 @@ def test_a_lesson_s_steps_can_be_captured(graph, lesson):
     data = disjoint(graph, 10, 0) if lesson == "unseen" else taught(graph, lesson)
     spec = small_spec("jodie", epochs=1, batch_size=100, replace="both")
 
-    replayed = train_with(partial(captured_pass, capture=Recording), spec, data)
+    replayed = train_with(CapturedPasses(record), spec, data)
 
     assert replayed.curve[0].loss == pytest.approx(
         train_with(eager_pass, spec, data).curve[0].loss, abs=1e-4

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from ray.autoscaler._private.util import prepare_config, validate_config
-from ray.exceptions import ActorDiedError, RayTaskError
+from ray.exceptions import ActorDiedError, OutOfMemoryError, RayTaskError
 from typer.testing import CliRunner
 
 from tests.support import small_spec
@@ -21,14 +21,16 @@ from tgsweep.store.schema import Away
 from tgsweep.sweep.actors import failure
 from tgsweep.sweep.backlog import Backlog
 from tgsweep.sweep.capacity import possible_nodes
-from tgsweep.sweep.config import SearchConfig
+from tgsweep.sweep.config import Resources, SearchConfig
 from tgsweep.sweep.config_file import read_mapping
+from tgsweep.sweep.fallbacks import Fallbacks
 from tgsweep.sweep.model_entry import ModelEntry
 from tgsweep.sweep.packing import Packing
+from tgsweep.sweep.pool import cause_of_death
 from tgsweep.sweep.remote import started_from_here
 from tgsweep.sweep.search import Search
 from tgsweep.trial.limits import limited
-from tgsweep.trial.spec import Job
+from tgsweep.trial.spec import Job, Outcome
 from tgsweep.trial.usage import peak_resident_mb
 
 ROOT = Path(__file__).parents[1]
@@ -57,7 +59,7 @@ def test_running_out_of_memory_halves_the_company_until_there_is_none(override):
     packing, shares = Packing(override), []
     packing.measured(job(), 0.01)
 
-    while packing.ran_out(job(), share := packing.share(job())):
+    while packing.give_more(job(), share := packing.share(job())):
         shares.append(share)
 
     assert (shares, share) == ([1 / 8, 1 / 4, 1 / 2], 1)
@@ -89,6 +91,42 @@ def test_a_failure_is_told_from_a_setback():
         None,
         None,
     ]
+
+
+def test_a_kind_goes_without_what_failed_for_it_and_only_once():
+    fallbacks = Fallbacks(Resources())
+    mismatch = Outcome(error="they differ\nTraceback", setback="not captured")
+    sent = fallbacks.applied_to(job())
+
+    assert (sent.eager_because, fallbacks.add(sent, mismatch)) == (None, True)
+    again = fallbacks.applied_to(job(seed=1))
+    assert again.eager_because == "they differ"
+    assert not fallbacks.add(again, Outcome(setback="out of memory"))
+    assert not any(fallbacks.applied_to(each).eager_because for each in (job("b"), job(width=4)))
+
+
+@pytest.mark.parametrize(("setting", "retried"), [("auto", True), (True, False)])
+def test_an_operator_without_a_deterministic_kernel_fails_only_where_one_was_demanded(
+    setting, retried
+):
+    fallbacks, before = Fallbacks(Resources(deterministic=setting)), torch.zeros(1)
+    torch.set_deterministic_debug_mode("error")
+    try:
+        with pytest.raises(RuntimeError) as raised:
+            before.put_(torch.tensor([0]), torch.ones(1))
+    finally:
+        torch.set_deterministic_debug_mode("default")
+
+    assert fallbacks.add(replace(job(), deterministic=True), failure(raised.value)) == retried
+    assert fallbacks.applied_to(job()).deterministic != retried
+
+
+def test_a_death_is_put_down_to_memory_only_on_evidence():
+    raised = RayTaskError("run", "", RuntimeError("Invalid device argument"))
+    causes = [cause_of_death(each) for each in (raised, ActorDiedError(), OutOfMemoryError(""))]
+
+    assert causes[0] == "RuntimeError: Invalid device argument"
+    assert ["memory" in cause for cause in causes] == [False, False, True]
 
 
 def test_workers_stay_with_their_dataset_and_otherwise_spread_over_the_first():

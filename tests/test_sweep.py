@@ -8,18 +8,16 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import zipfile
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pandas as pd
-import psutil
 import pytest
 from mlflow import MlflowClient
 
 from jobs.soak import soak
+from tests.commands import COMMAND, descendants, kill, running, tgsweep, wait_for
 from tests.support import write_events
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -36,63 +34,6 @@ search: {sampler: tpe, trials: 7}
 evaluation: {negatives: [random, all], history: [online, frozen]}
 """
 TRIALS = 1 + 7 + 7 * 2
-COMMAND = [sys.executable, "-m", "tgsweep"]
-ENVIRONMENT = {
-    **{key: value for key, value in os.environ.items() if not key.startswith(("MLFLOW_", "RAY_"))},
-    "RAY_ADDRESS": "local",
-}
-
-
-def tgsweep(*arguments, cwd=None, status=0, prefix=(), **environment):
-    run = subprocess.run(
-        [*prefix, *COMMAND, *arguments],
-        cwd=cwd,
-        env=ENVIRONMENT | environment,
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
-    assert run.returncode == status, run.stdout + run.stderr
-    return run.stdout + run.stderr
-
-
-@contextmanager
-def running(command, cwd=None, **environment):
-    process = subprocess.Popen(
-        command,
-        cwd=cwd,
-        env=ENVIRONMENT | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    with process:
-        try:
-            yield process
-        finally:
-            kill(process)
-
-
-def descendants(process):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(process.pid).children(recursive=True)
-    return []
-
-
-def kill(process):
-    if process.poll() is None:
-        for each in [process, *descendants(process)]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
-
-
-def wait_for(condition):
-    for _ in range(6000):
-        with suppress(OSError):
-            if result := condition():
-                return result
-        time.sleep(0.02)
-    raise TimeoutError
 
 
 def prepare(folder=Path()):

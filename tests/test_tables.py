@@ -8,7 +8,6 @@ import random
 import shutil
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 import torch
+from torch_geometric.data import TemporalData
 from typer.testing import CliRunner
 
 import tgsweep
@@ -152,13 +152,26 @@ def test_jodie_s_csv_is_bipartite_with_its_features_and_so_is_the_same_temporal_
     )
     Path("wiki.csv").write_text(f"{header}\n{table.to_csv(header=False, index=False)}")
     tensors = map(torch.tensor, (src, dst, time, features))
-    temporal = SimpleNamespace(**dict(zip(("src", "dst", "t", "msg"), tensors, strict=True)))
+    temporal = TemporalData(**dict(zip(("src", "dst", "t", "msg"), tensors, strict=True)))
 
     data = read("wiki.csv")
 
     assert (data.stream.graph.nodes, data.stream.graph.edge_features) == (12, 3)
     assert read(temporal, bipartite=True).checksum == data.checksum
     assert read("wiki.csv", features=[], bipartite=False).checksum == read(table).checksum
+
+
+@pytest.mark.parametrize("name", ["edge_type", "rel"])
+def test_temporal_data_keeps_its_relations(name):
+    src, dst, time, _ = numbered()
+    table = pd.DataFrame({"src": src, "dst": dst, "t": time, name: np.arange(len(src)) % 3})
+    temporal = TemporalData(**{key: torch.tensor(table[key].tolist()) for key in table})
+
+    data = read(temporal)
+
+    assert data.stream.graph.relations == 3
+    assert data.checksum == read(table, columns={"rel": name}).checksum
+    assert read(temporal, columns={"rel": None}).checksum == read(table.iloc[:, :3]).checksum
 
 
 def test_dyglib_s_arrays_go_by_idx_and_by_id():

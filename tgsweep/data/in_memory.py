@@ -8,12 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+_RELATIONS = ("edge_type", "rel")  # as a TemporalData may name them
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
     table: pa.Table
     kind: str
-    features: tuple[str, ...] = ()  # columns that its kind always reads as such
+    # Columns that its kind always reads as such.
+    features: tuple[str, ...] = ()
+    rel: str | None = None
 
     @staticmethod
     def accepts(given: object) -> bool:
@@ -32,14 +36,15 @@ class InMemory:
             return cls(pa.table(given), kind)
         if not _is_pyg(given):
             raise ValueError(f"expected a pandas or Arrow table, or a TemporalData, not a {kind}")
+        rel = next((name for name in _RELATIONS if getattr(given, name, None) is not None), None)
         found = {
-            name: getattr(given, name, None) for name in ("src", "dst", "t", "edge_type", "msg")
+            name: getattr(given, name, None) for name in ("src", "dst", "t", *_RELATIONS, "msg")
         }
         arrays = {name: each.numpy(force=True) for name, each in found.items() if each is not None}
         if (messages := arrays.pop("msg", np.empty(0))).size:
             width = messages.size // len(messages)
             arrays["msg"] = pa.FixedSizeListArray.from_arrays(messages.reshape(-1), width)
-        return cls(pa.table(arrays), kind, ("msg",) * ("msg" in arrays))
+        return cls(pa.table(arrays), kind, ("msg",) * ("msg" in arrays), rel)
 
     @property
     def path(self) -> Path:
@@ -56,7 +61,7 @@ def _is_arrow(given: object) -> bool:
 
 
 def _is_pyg(given: object) -> bool:
-    """By its shape, so that torch-geometric need not be installed."""
+    """By its shape, since importing torch-geometric takes seconds."""
     return all(hasattr(getattr(given, name, None), "numpy") for name in ("src", "dst", "t"))
 
 

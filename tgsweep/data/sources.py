@@ -178,6 +178,8 @@ class FileSource(DatasetConfig):
             if "path" in given or "known" in given:
                 raise ValueError("give one of `path`, `known` and `table`")
             table = InMemory.of(given["table"])
+            if table.rel and isinstance(columns := given.get("columns", {}), dict):
+                given = {**given, "columns": {"rel": table.rel, **columns}}
             return {"name": "table", **given, "table": table, "path": table.path}
         if isinstance(given, dict) and (name := given.get("known")) is not None:
             name = _known_name(str(name))

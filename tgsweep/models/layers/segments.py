@@ -5,8 +5,6 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tgsweep.graph.tensors import take
-
 
 def segment_sum(values: Tensor, slot: Tensor, size: int) -> Tensor:  # [M, ...] -> [size, ...]
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, slot, values)
@@ -19,20 +17,9 @@ def run_sums(values: Tensor, starts: Tensor, order: Tensor | None = None) -> Ten
     return torch.nn.functional.embedding_bag(order, values, starts, mode="sum")
 
 
-def segment_mean(values: Tensor, slot: Tensor, size: int) -> Tensor:  # [M, D] -> [size, D]
-    """Zero for an empty slot."""
-    count = segment_sum(torch.ones_like(slot), slot, size).clamp_(min=1)
-    return segment_sum(values, slot, size) / count[:, None]
-
-
 def segment_extreme(
     values: Tensor, slot: Tensor, size: int, kind: Literal["amax", "amin"]
 ) -> Tensor:
     index = slot.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
     blank = values.new_zeros(size, *values.shape[1:])
     return blank.scatter_reduce_(0, index, values, kind, include_self=False)
-
-
-def segment_softmax(values: Tensor, slot: Tensor, size: int) -> Tensor:
-    odds = (values - take(segment_extreme(values.detach(), slot, size, "amax"), slot)).exp()
-    return odds / take(segment_sum(odds, slot, size), slot)

@@ -18,7 +18,7 @@ from tgsweep.graph.history import History
 from tgsweep.graph.queries import Revealed
 from tgsweep.graph.tensors import take
 from tgsweep.models.layers.basic import Dropout, unit
-from tgsweep.models.layers.segments import segment_mean
+from tgsweep.models.layers.geometric import segment_mean
 from tgsweep.models.tkg.base import SnapshotForecaster
 from tgsweep.models.tkg.configs import REGCNConfig
 from tgsweep.models.tkg.decoder import SLOPE, ConvTransE

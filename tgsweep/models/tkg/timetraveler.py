@@ -17,7 +17,8 @@ from tgsweep.graph.history import History
 from tgsweep.graph.queries import Revealed
 from tgsweep.graph.tensors import run_numbers, take
 from tgsweep.models.layers.basic import TimeEncoder, narrowed_linear
-from tgsweep.models.layers.segments import segment_mean, segment_sum
+from tgsweep.models.layers.geometric import segment_mean
+from tgsweep.models.layers.segments import segment_sum
 from tgsweep.models.tkg.base import Forecaster
 from tgsweep.models.tkg.configs import TimeTravelerConfig
 from tgsweep.models.tkg.shaping import LagPrior
