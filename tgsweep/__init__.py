@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tgsweep.sweep.predicting import predict
     from tgsweep.sweep.preview import check, estimate, inspect, plan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ClusterError", "GraphInfo", "History", "InputError", "Model", "ModelConfig", "OwnLossConfig",
     "PairwiseConfig", "Queries", "Range", "Revealed", "Sweep", "available", "check",

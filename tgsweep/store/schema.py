@@ -12,7 +12,7 @@ from tgsweep.settings import Scalar
 from tgsweep.training.summary import Training
 from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
 
-FORMAT = 2  # adds to 1, whose files it reads as they are
+FORMAT = 3  # adds to 1 and 2, whose files it reads as they are
 TABLES = "results trials comparisons variants calibration costs novelty scorecard probes".split()
 REPORT = "report.html"
 
