@@ -85,7 +85,7 @@ def start_host(scratch: Path, address: str, link: str) -> None:
     wait_for(f"{address} runs sshd", (home / "ready").exists)
 
 
-def rehearse(scratch: Path) -> None:
+def timing_step(scratch: Path) -> None:
     laptop = scratch / "laptop"
     shell(private_folders(laptop))
     shell(f"ip link add bridge up type bridge; ip addr add {LAPTOP}/24 dev bridge")
@@ -135,7 +135,7 @@ def rehearse(scratch: Path) -> None:
 
 def main() -> None:
     if len(sys.argv) == 2:
-        rehearse(Path(sys.argv[1]))
+        timing_step(Path(sys.argv[1]))
         return
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:  # /tmp is mounted over
         sys.exit(

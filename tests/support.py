@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from tgsweep.checks.harness import dataset_of, random_rows, small_params
 from tgsweep.data.catalog import Source
 from tgsweep.data.loading import load
-from tgsweep.data.samplers import Negatives
+from tgsweep.data.sampling_config import Negatives
 from tgsweep.data.shards import Shard
 from tgsweep.evaluation.protocol import Validation
 from tgsweep.evaluation.steps import revealed_span

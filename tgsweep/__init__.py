@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from tgsweep.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
+    from tgsweep.api.listing import available
+    from tgsweep.api.preview import check, estimate, inspect, plan
+    from tgsweep.api.sweeps import Sweep, launch, report, resume, status
     from tgsweep.graph.events import GraphInfo
     from tgsweep.graph.history import History
     from tgsweep.graph.queries import Queries, Revealed
     from tgsweep.models.base import Model
     from tgsweep.models.configs import ModelConfig, OwnLossConfig, PairwiseConfig
     from tgsweep.models.space import Range
-    from tgsweep.sweep.api import Sweep, launch, report, resume, status
-    from tgsweep.sweep.listing import available
-    from tgsweep.sweep.predicting import predict
-    from tgsweep.sweep.preview import check, estimate, inspect, plan
+    from tgsweep.serving.predicting import predict
 
 __version__ = "0.3.0"
 __all__ = [
@@ -30,10 +30,10 @@ _HOMES = {
     "models.base": "Model",
     "models.configs": "ModelConfig OwnLossConfig PairwiseConfig",
     "models.space": "Range",
-    "sweep.api": "Sweep launch report resume status",
-    "sweep.listing": "available",
-    "sweep.predicting": "predict",
-    "sweep.preview": "check estimate inspect plan",
+    "api.sweeps": "Sweep launch report resume status",
+    "api.listing": "available",
+    "serving.predicting": "predict",
+    "api.preview": "check estimate inspect plan",
 }
 
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from tgsweep.checks.harness import (
     TEST_TIMES,
-    Subject,
+    ModelUnderTest,
     dataset,
     dataset_of,
     predict,
@@ -23,17 +23,17 @@ from tgsweep.checks.harness import (
     validation_of,
 )
 from tgsweep.checks.recording import record
-from tgsweep.data.samplers import Negatives
-from tgsweep.data.shards import Shard, Task
+from tgsweep.data.sampling_config import Negatives
+from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.replay import observe_split
-from tgsweep.evaluation.steps import MakePass, eager_pass, finish, revealed_span
+from tgsweep.evaluation.steps import MakePass, eager_pass, revealed_span, run_to_end
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
 from tgsweep.models.base import Model
-from tgsweep.models.catalog import entry_of
-from tgsweep.models.plugins.adopting import describe
+from tgsweep.models.plugins.registry import entry_of
+from tgsweep.models.plugins.user_models import describe
 from tgsweep.training.capture import CapturedPasses
 from tgsweep.training.loop import train
 from tgsweep.trial.run import build_model
@@ -45,11 +45,11 @@ _ONLY_PAST = "Read events through the methods of `past` alone, never through its
 _BATCH_NORM = ("running_mean", "running_var", "num_batches_tracked")
 
 
-class Breach(Exception):
+class CheckFailedError(Exception):
     """What was seen, and the usual cure."""
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     verdict: Literal["passed", "failed", "skipped"]
     detail: str
@@ -57,63 +57,61 @@ class Finding(NamedTuple):
 
 def require(holds: object, explanation: str) -> None:
     if not holds:
-        raise Breach(explanation)
+        raise CheckFailedError(explanation)
 
 
-def runs(subject: Subject) -> None:
+def runs(tested: ModelUnderTest) -> None:
     """It trains, and gives finite scores against sampled negatives and against all nodes."""
-    subject.scores_by_time(stream())
+    tested.scores_by_time(stream())
 
 
-def future(subject: Subject) -> None:
+def future(tested: ModelUnderTest) -> None:
     """An event affects only later scores."""
     # State is updated after every timestamp, so that no lag could hide a leak.
-    real, fake = (
-        subject.scores_by_time(rows, window=1) for rows in (stream(), rewired(CHANGED_AT))
-    )
+    real, fake = (tested.scores_by_time(rows, window=1) for rows in (stream(), rewired(CHANGED_AT)))
     for time in range(TEST_TIMES[0], CHANGED_AT + 1):
         require(
-            subject.agree(real[time], fake[time]),
+            tested.agree(real[time], fake[time]),
             f"It peeks: changing the events from time {CHANGED_AT} on moved its scores for time "
             f"{time} by up to {np.abs(real[time] - fake[time]).max():.3g}. {_ONLY_PAST}",
         )
     first, second = (
         _score(model.train(), *some_queries(shard, until=CHANGED_AT + 1))
-        for model, shard in map(subject.before_test, (stream(), rewired(CHANGED_AT)))
+        for model, shard in map(tested.before_test, (stream(), rewired(CHANGED_AT)))
     )
     require(
-        subject.agree(first, second),
+        tested.agree(first, second),
         f"It peeks while it trains: later events moved its scores. {_ONLY_PAST}",
     )
 
 
-def crowd(subject: Subject) -> None:
+def crowd(tested: ModelUnderTest) -> None:
     """The number of events at a time affects only later scores."""
     rows, more = stream(), stream(seed=1)
-    real = subject.scores_by_time(rows)
+    real = tested.scores_by_time(rows)
     for time in (35, 36, 37):
         more["time"][:] = time
-        fake = subject.scores_by_time({key: np.r_[rows[key], more[key][:70]] for key in rows})
+        fake = tested.scores_by_time({key: np.r_[rows[key], more[key][:70]] for key in rows})
         require(
-            all(subject.agree(real[t], fake[t], _ROUNDING) for t in TEST_TIMES if t <= time),
+            all(tested.agree(real[t], fake[t], _ROUNDING) for t in TEST_TIMES if t <= time),
             f"More events at time {time} moved scores for that time or before. {_ONLY_PAST}",
         )
 
 
-def frozen(subject: Subject) -> None:
+def frozen(tested: ModelUnderTest) -> None:
     """Frozen history hides the whole evaluated split."""
     real, fake = (
-        subject.scores_by_time(rows, "frozen") for rows in (stream(), rewired(TEST_TIMES[0]))
+        tested.scores_by_time(rows, "frozen") for rows in (stream(), rewired(TEST_TIMES[0]))
     )
     require(
-        all(subject.agree(real[time], fake[time]) for time in TEST_TIMES),
+        all(tested.agree(real[time], fake[time]) for time in TEST_TIMES),
         f"Under frozen history, the test split's events still moved its scores. {_ONLY_PAST}",
     )
 
 
-def sealed(subject: Subject) -> None:
+def sealed(tested: ModelUnderTest) -> None:
     """The test split has no effect on training."""
-    real, fake = (subject.trained_on(dataset(rows)) for rows in (stream(), rewired(TEST_TIMES[0])))
+    real, fake = (tested.trained_on(dataset(rows)) for rows in (stream(), rewired(TEST_TIMES[0])))
     require(
         validation_of(real) == validation_of(fake) and not _changed(state_of(real), state_of(fake)),
         "With other test events it trained to other weights or another validation value. Unless "
@@ -121,15 +119,15 @@ def sealed(subject: Subject) -> None:
     )
 
 
-def state(subject: Subject) -> None:
+def state(tested: ModelUnderTest) -> None:
     """Scoring changes nothing."""
     cure = "Change state in `observe` alone; the evaluator may ask in any order, and twice."
 
     def made(untrained: bool) -> tuple[Model, Shard]:
         """Training may have left nothing for one more question to change."""
-        model, shard = subject.before_test(stream())
+        model, shard = tested.before_test(stream())
         if untrained:
-            model = build_model(subject.spec, shard)
+            model = build_model(tested.spec, shard)
             model.fit(revealed_span(shard.index, shard.spans["train"]))
         return model, shard
 
@@ -143,15 +141,15 @@ def state(subject: Subject) -> None:
         require(not changed, f"`score` changed {', '.join(changed)}. {cure}")
         fresh = _score(made(untrained)[0].train(training), *some_queries(shard, 1))
         require(
-            subject.agree(first, second) and subject.agree(after_others, fresh),
+            tested.agree(first, second) and tested.agree(after_others, fresh),
             f"Its scores depend on what it was asked before, so `score` keeps something. {cure}",
         )
 
 
-def batch(subject: Subject) -> None:
+def batch(tested: ModelUnderTest) -> None:
     """A score does not depend on the other queries or candidates."""
     for features in (0, 9):  # 9 is wider than a small model
-        model, shard = subject.before_test(stream(features=features))
+        model, shard = tested.before_test(stream(features=features))
         past, queries = some_queries(shard)
         with torch.no_grad():
             together = model.score(past, queries)
@@ -162,18 +160,18 @@ def batch(subject: Subject) -> None:
                     past.select(rows), Queries(*about, queries.candidates[rows, :1])
                 )
                 require(
-                    subject.agree(score, alone.item(), _ROUNDING),
+                    tested.agree(score, alone.item(), _ROUNDING),
                     f"A pair scored {score:.6g} in a batch and {alone.item():.6g} alone. Look for "
                     "a mean, maximum, softmax or random draw across queries or candidates: later "
                     "queries know the future, and the candidates differ by protocol.",
                 )
 
 
-def seeds(subject: Subject) -> None:
+def seeds(tested: ModelUnderTest) -> None:
     """A seed gives the same result again, and another seed differs only if it says so."""
-    config, data = entry_of(subject.spec.model).config, dataset(stream())
-    first, other = (subject.predict(data, spec=subject.seeded(seed)).score for seed in (0, 1))
-    again = predict(subject.seeded(0), data).score
+    config, data = entry_of(tested.spec.model).config, dataset(stream())
+    first, other = (tested.predict(data, spec=tested.seeded(seed)).score for seed in (0, 1))
+    again = predict(tested.seeded(0), data).score
     require(
         np.array_equal(first, again),
         "One seed gave two results. Draw random numbers with torch, which is seeded for you, and "
@@ -186,51 +184,51 @@ def seeds(subject: Subject) -> None:
     )
 
 
-def checkpoint(subject: Subject) -> None:
+def checkpoint(tested: ModelUnderTest) -> None:
     """Its checkpoint gives back the validation value that selected it."""
     data = dataset(stream())
-    selected = validation_of(subject.trained_on(data))
-    restored = measure(subject.predict(data, "val"), "ap")
+    selected = validation_of(tested.trained_on(data))
+    restored = measure(tested.predict(data, "val"), "ap")
     require(
-        subject.agree(restored, selected),
+        tested.agree(restored, selected),
         f"Validation AP was {selected:.4f} in training, and {restored:.4f} from the "
         "checkpoint. Keep all that it learns or observes in parameters and buffers.",
     )
 
 
-def reset(subject: Subject) -> None:
+def reset(tested: ModelUnderTest) -> None:
     """`reset` forgets what it has observed."""
-    model, shard = subject.before_test(stream())
+    model, shard = tested.before_test(stream())
     scores = []
     for _ in range(2):
         model.reset()
-        finish(observe_split(model, shard, shard.spans["train"]))
+        run_to_end(observe_split(model, shard, shard.spans["train"]))
         scores.append(_score(model, *some_queries(shard)))
-        finish(observe_split(model, shard, shard.spans["val"]))
+        run_to_end(observe_split(model, shard, shard.spans["val"]))
     require(
-        subject.agree(scores[0], scores[1]),
+        tested.agree(scores[0], scores[1]),
         "After `reset`, the same events gave other scores, so an epoch would begin by knowing its "
         "future. Clear there all that `observe` changes.",
     )
 
 
-def times(subject: Subject) -> None:
+def times(tested: ModelUnderTest) -> None:
     """Unix-sized times give the same scores as small ones."""
-    real, late = (subject.predict(dataset(stream(), shift)) for shift in (0, _UNIX_TIME))
+    real, late = (tested.predict(dataset(stream(), shift)) for shift in (0, _UNIX_TIME))
     require(
-        subject.agree(real.rival_scores, late.rival_scores),
+        tested.agree(real.rival_scores, late.rival_scores),
         "Adding a constant to all times moved its scores. Subtract times before making them "
         "floats, as `graph.elapsed` does: float32 spaces Unix times 128 s apart.",
     )
 
 
-def chance(subject: Subject) -> None:
+def chance(tested: ModelUnderTest) -> None:
     """It is at chance on pure noise."""
     # 400 events a timestamp, each row twice, and each timestamp spans several optimiser steps.
     rows = random_rows(0, events=6000, nodes=150, times=30)
     twice = dataset_of({key: np.r_[column, column] for key, column in rows.items()}, 150, (16, 20))
-    steps = {"batch_size": 100} if "batch_size" in subject.spec.params else {}
-    predictions = predict(subject.with_params(0, **steps), twice, negatives=Negatives(count=5))
+    steps = {"batch_size": 100} if "batch_size" in tested.spec.params else {}
+    predictions = predict(tested.with_params(0, **steps), twice, negatives=Negatives(count=5))
     auroc = measure(predictions, "auroc") or 0
     require(
         abs(auroc - 0.5) <= 0.025,  # 3.5 standard errors
@@ -238,19 +236,19 @@ def chance(subject: Subject) -> None:
     )
 
 
-def capture(subject: Subject) -> None:
+def capture(tested: ModelUnderTest) -> None:
     """If it says that it is `capturable`, replayed steps equal eager ones."""
-    if not entry_of(subject.spec.model).load().capturable:
+    if not entry_of(tested.spec.model).load().capturable:
         return
     shard = Shard.build(dataset(stream()))
-    quiet = {"dropout": 0.0} if "dropout" in subject.spec.params else {}
-    longer = {"epochs": 4, "lr": 1e-3} if "epochs" in subject.spec.params else {}
-    spec = subject.with_params(0, **quiet, **longer)
-    task = Task.build(shard, "val", spec.validation.negatives)
+    quiet = {"dropout": 0.0} if "dropout" in tested.spec.params else {}
+    longer = {"epochs": 4, "lr": 1e-3} if "epochs" in tested.spec.params else {}
+    spec = tested.with_params(0, **quiet, **longer)
+    eval_set = EvalSet.build(shard, "val", spec.validation.negatives)
 
     def losses(make_pass: MakePass) -> list[float]:
-        work = train(build_model(spec, shard), shard, task, spec.validation, 0, make_pass)
-        return [epoch.loss for epoch in finish(work)[0].curve]
+        work = train(build_model(spec, shard), shard, eval_set, spec.validation, 0, make_pass)
+        return [epoch.loss for epoch in run_to_end(work)[0].curve]
 
     cure = (
         "Change buffers in place and keep no state in Python. Where `past.fixed_shapes` is true, "
@@ -259,16 +257,16 @@ def capture(subject: Subject) -> None:
     try:
         replayed = losses(CapturedPasses(record))
     except CaptureError as error:
-        raise Breach(
+        raise CheckFailedError(
             f"It says `capturable`, but {error}, so it would run eagerly. {cure}"
         ) from error
     require(
-        subject.agree(replayed, losses(eager_pass), 1e-4),
+        tested.agree(replayed, losses(eager_pass), 1e-4),
         f"Replayed as a CUDA graph would be, it trains differently. {cure}",
     )
 
 
-CHECKS: dict[str, Callable[[Subject], None]] = {
+CHECKS: dict[str, Callable[[ModelUnderTest], None]] = {
     check.__name__: check
     for check in (
         *(runs, future, crowd, frozen, sealed, state, batch),
@@ -277,21 +275,21 @@ CHECKS: dict[str, Callable[[Subject], None]] = {
 }
 
 
-def examine(subject: Subject) -> Iterator[Finding]:
+def run_checks(tested: ModelUnderTest) -> Iterator[CheckResult]:
     working = True
     for name, check in CHECKS.items():
         if not working:
-            yield Finding(name, "skipped", "It has to run first.")
+            yield CheckResult(name, "skipped", "It has to run first.")
             continue
         try:
-            check(subject)
-            finding = Finding(name, "passed", check.__doc__ or "")
-        except Breach as breach:
-            finding = Finding(name, "failed", str(breach))
+            check(tested)
+            result = CheckResult(name, "passed", check.__doc__ or "")
+        except CheckFailedError as failure:
+            result = CheckResult(name, "failed", str(failure))
         except Exception as error:  # noqa: BLE001 - a user's model may fail in any way
-            finding = Finding(name, "failed", f"It raised {describe(error)}")
-        working = check is not runs or finding.verdict == "passed"
-        yield finding
+            result = CheckResult(name, "failed", f"It raised {describe(error)}")
+        working = check is not runs or result.verdict == "passed"
+        yield result
 
 
 def _score(model: Model, past: History, queries: Queries) -> Tensor:

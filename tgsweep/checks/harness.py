@@ -8,19 +8,19 @@ import numpy as np
 import torch
 
 from tgsweep.data.dataset import Dataset, Stream
-from tgsweep.data.pools import Facts
-from tgsweep.data.samplers import Negatives
-from tgsweep.data.shards import Shard, Task
+from tgsweep.data.negatives.pools import Facts
+from tgsweep.data.sampling_config import Negatives
+from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import HistoryMode, Protocol
+from tgsweep.evaluation.protocol import EvalProtocol, HistoryMode
 from tgsweep.evaluation.replay import Replay, observe_split
-from tgsweep.evaluation.steps import Work, finish
+from tgsweep.evaluation.steps import Stepper, run_to_end
 from tgsweep.graph.events import Events
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
 from tgsweep.models.base import Model
-from tgsweep.models.catalog import entry_of
 from tgsweep.models.configs import ModelConfig
+from tgsweep.models.plugins.registry import entry_of
 from tgsweep.settings import Scalar
 from tgsweep.training.loop import State
 from tgsweep.trial.run import build_model, run_job
@@ -91,14 +91,14 @@ def dataset_of(
     return Dataset(stream, *split)
 
 
-def work_of(job: Job, dataset: Dataset) -> Work[Outcome]:
+def stepper_of(job: Job, dataset: Dataset) -> Stepper[Outcome]:
     shard = Shard.build(dataset)
-    tasks = {key: Task.build(shard, *key, dataset.given_negatives) for key in job.tasks}
-    return run_job(job, shard, tasks)
+    eval_sets = {key: EvalSet.build(shard, *key, dataset.given_negatives) for key in job.eval_sets}
+    return run_job(job, shard, eval_sets)
 
 
 def trained(spec: TrialSpec, dataset: Dataset) -> Outcome:
-    return finish(work_of(Job(spec), dataset))
+    return run_to_end(stepper_of(Job(spec), dataset))
 
 
 def predict(
@@ -109,9 +109,9 @@ def predict(
     **protocol: Any,
 ) -> Predictions:
     """Trains it first, unless that has been done."""
-    asked = Protocol.model_validate({"split": split, **protocol})
+    asked = EvalProtocol.model_validate({"split": split, **protocol})
     job = Job(spec, (asked,), checkpoint or trained(spec, dataset).checkpoint, latencies=False)
-    return finish(work_of(job, dataset)).evaluations[0][1]
+    return run_to_end(stepper_of(job, dataset)).evaluations[0][1]
 
 
 def state_of(outcome: Outcome) -> State:
@@ -148,7 +148,7 @@ def some_queries(shard: Shard, seed: int = 0, until: int = 40) -> tuple[History,
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     """A model under test."""
 
     spec: TrialSpec
@@ -183,7 +183,7 @@ class Subject:
         shard, usual = Shard.build(dataset(rows)), stream(features=rows["features"].shape[1])
         model = build_model(self.spec, shard)
         model.load_state_dict(state_of(self.trained_on(dataset(usual))))
-        finish(observe_split(model, shard, shard.spans["val"]))
+        run_to_end(observe_split(model, shard, shard.spans["val"]))
         return model.eval(), shard
 
     def scores_by_time(
@@ -196,7 +196,7 @@ class Subject:
         nodes = torch.arange(NODES)
         grid = torch.cartesian_prod(torch.tensor(TEST_TIMES), nodes[::3], nodes)
         time, src, dst = grid.T.contiguous()
-        task = Task.build(shard, "test", Negatives(sampler="all"))
-        task = replace(task, facts=Facts(src, src * 0, dst, time))
-        scores = finish(Replay(model, shard, task, history).run())["time-aware"].score
+        eval_set = EvalSet.build(shard, "test", Negatives(sampler="all"))
+        eval_set = replace(eval_set, facts=Facts(src, src * 0, dst, time))
+        scores = run_to_end(Replay(model, shard, eval_set, history).run())["time-aware"].score
         return dict(zip(TEST_TIMES, scores.reshape(len(TEST_TIMES), -1), strict=True))

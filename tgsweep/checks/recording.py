@@ -7,10 +7,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tgsweep.errors import CaptureError
-from tgsweep.training.capture import Watch
+from tgsweep.training.capture import CaptureChecker
 
 
-class Recording(Watch):
+class Recording(CaptureChecker):
     """Records the operators that run within it. A replay runs no Python, only those operators,
     with the recorded scalars and on the recorded memory. Unlike CUDA's, recording runs them too."""
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Discriminator, Tag, ValidationInfo
 
-from tgsweep.data.known import KNOWN
+from tgsweep.data.public.known import KNOWN
+from tgsweep.data.public.tgb import edge_lists
 from tgsweep.data.sources import Conversations, FileSource, is_knowledge_graph
 from tgsweep.data.synthetic.configs import Burst, Degree, Homophily, Periodicity, Recurrence, Shift
-from tgsweep.data.tgb import edge_lists
 from tgsweep.errors import nearest, unknown
 from tgsweep.settings import Settings
 

@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from tgsweep.data.samplers import Lesson, Negatives
-from tgsweep.data.times import Clock
+from tgsweep.data.sampling_config import Negatives, ProbeTraining
+from tgsweep.data.tables.times import Clock
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum
@@ -124,7 +124,7 @@ class Dataset:
     held_out: np.ndarray | None = (
         None  # [N] bool: nodes masked in training, under DyGLib's protocol
     )
-    lesson: Lesson = field(default_factory=Lesson)
+    probe_training: ProbeTraining = field(default_factory=ProbeTraining)
     clock: Clock | None = None
 
     def __post_init__(self) -> None:
@@ -170,5 +170,5 @@ class Dataset:
         arrays += stream.truth or []
         names = [stream.labels.tolist(), stream.relation_labels]
         sizes = [stream.first_destination, stream.ticks_per_unit, self.span("val")]
-        lesson = self.lesson.model_dump(exclude_defaults=True)
-        return digest([checksum(arrays), names, sizes, *[lesson] * bool(lesson)])
+        probe_training = self.probe_training.model_dump(exclude_defaults=True)
+        return digest([checksum(arrays), names, sizes, *[probe_training] * bool(probe_training)])

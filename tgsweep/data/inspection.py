@@ -9,7 +9,7 @@ import numpy as np
 from tgsweep.data.dataset import SPLITS, Stream
 from tgsweep.data.loading import on_disk, prepare, read
 from tgsweep.data.sources import FileSource
-from tgsweep.data.times import Clock
+from tgsweep.data.tables.times import Clock
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 

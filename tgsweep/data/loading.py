@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from tgsweep.data.catalog import Source
 from tgsweep.data.dataset import Dataset, Stream
-from tgsweep.data.downloads import fetch
-from tgsweep.data.features import dyglib_arrays, read_node_features
-from tgsweep.data.knowledge_graphs import read_knowledge_graph
-from tgsweep.data.readers import read_negatives, read_stream
+from tgsweep.data.public.downloads import fetch
+from tgsweep.data.public.tgb import TGBFolder
+from tgsweep.data.readers.events import read_negatives, read_stream
+from tgsweep.data.readers.features import dyglib_arrays, read_node_features
+from tgsweep.data.readers.knowledge_graphs import read_knowledge_graph
 from tgsweep.data.sources import Conversations, FileSource, is_knowledge_graph
 from tgsweep.data.splits import hold_out_nodes, split_and_transform
 from tgsweep.data.synthetic import conversations, shifts
-from tgsweep.data.tgb import TGBFolder
 from tgsweep.errors import InputError, about
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgsweep.data import dyglib
 from tgsweep.data.dataset import SPLITS, Dataset, Ragged, Split
-from tgsweep.data.negatives import Candidates, draw_for_evaluation, from_given
-from tgsweep.data.pools import Facts
-from tgsweep.data.samplers import Lesson, Negatives
-from tgsweep.data.times import ticks_in
+from tgsweep.data.negatives import dyglib
+from tgsweep.data.negatives.pools import Facts
+from tgsweep.data.negatives.sampling import Candidates, draw_for_evaluation, from_given
+from tgsweep.data.sampling_config import Negatives, ProbeTraining
+from tgsweep.data.tables.times import ticks_in
 from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum, keyed_hash
 from tgsweep.graph.index import EventIndex
@@ -27,7 +27,7 @@ class Shard:
     spans: dict[Split, Span]
     held_out: Tensor | None = None  # [N]
     truth: Truth | None = None
-    lesson: Lesson = field(default_factory=Lesson)
+    probe_training: ProbeTraining = field(default_factory=ProbeTraining)
 
     @classmethod
     def build(cls, dataset: Dataset) -> Self:
@@ -37,7 +37,7 @@ class Shard:
             index = replace(index, name_words=as_tensor(stream.name_words))
         held_out = None if dataset.held_out is None else as_tensor(dataset.held_out)
         spans = {split: dataset.span(split) for split in SPLITS}
-        return cls(index, spans, held_out, stream.truth, dataset.lesson)
+        return cls(index, spans, held_out, stream.truth, dataset.probe_training)
 
     @property
     def dyglib(self) -> bool:
@@ -45,7 +45,7 @@ class Shard:
 
     @property
     def cuts_timestamps(self) -> bool:
-        return self.dyglib or self.lesson.cuts_timestamps
+        return self.dyglib or self.probe_training.cuts_timestamps
 
     def without_held_out(self) -> "Shard":
         """What training sees: under DyGLib's protocol, no event of a held-out node."""
@@ -85,7 +85,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Task:
+class EvalSet:
     """The queries of one split, with their answers and rivals. Only the evaluator sees it."""
 
     split: Split

@@ -18,10 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from tgsweep.data.in_memory import InMemory
-from tgsweep.data.known import KNOWN
-from tgsweep.data.tables import matching
-from tgsweep.data.tgb import TGB_NAMES, edge_lists
+from tgsweep.data.public.known import KNOWN
+from tgsweep.data.public.tgb import TGB_NAMES, edge_lists
+from tgsweep.data.tables.in_memory import InMemory
+from tgsweep.data.tables.reading import matching
 from tgsweep.errors import nearest, unknown
 from tgsweep.settings import AnyNumber, Name, Seeds, Settings
 

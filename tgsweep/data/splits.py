@@ -9,7 +9,7 @@ import numpy as np
 
 from tgsweep.data.dataset import Dataset, Stream
 from tgsweep.data.sources import DatasetConfig, SplitRule
-from tgsweep.data.times import Clock, ticks_at, ticks_in
+from tgsweep.data.tables.times import Clock, ticks_at, ticks_in
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from tgsweep.data.pools import Facts
+from tgsweep.data.negatives.pools import Facts
 from tgsweep.evaluation.protocol import Filter
 from tgsweep.evaluation.ranks import count_dense, count_listed, require_finite
 from tgsweep.evaluation.scorers import PastAt, Ranked, Scorer, score_in_blocks

@@ -5,7 +5,7 @@ from typing import get_args
 import numpy as np
 from scipy.special import digamma
 
-from tgsweep.data.samplers import DYGLIB_BATCH
+from tgsweep.data.sampling_config import DYGLIB_BATCH
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Averaging, Metric, RankMetric, Ties
 

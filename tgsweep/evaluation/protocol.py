@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from tgsweep.data.samplers import Negatives
+from tgsweep.data.sampling_config import Negatives
 from tgsweep.settings import OneOrMore, Settings, digest
 
 HistoryMode = Literal["online", "frozen"]
@@ -21,7 +21,7 @@ HARD_NEGATIVES = (
 )
 
 
-class Protocol(Settings):
+class EvalProtocol(Settings):
     """One set of predictions. Tie rules, averages and slices are all cut from it afterwards."""
 
     split: Literal["val", "test"]
@@ -51,8 +51,8 @@ class Validation(Settings):
         return self
 
     @property
-    def protocol(self) -> Protocol:
-        return Protocol(split="val", history=self.history, negatives=self.negatives)
+    def protocol(self) -> EvalProtocol:
+        return EvalProtocol(split="val", history=self.history, negatives=self.negatives)
 
 
 class ValidationConfig(Settings):
@@ -113,9 +113,9 @@ class EvaluationConfig(Settings):
         """TGB's leaderboards use the mean rank."""
         return self.ties or ("mean" if official else "expected",)
 
-    def protocols(self, usual: Negatives | None) -> list[Protocol]:
+    def protocols(self, usual: Negatives | None) -> list[EvalProtocol]:
         return [
-            Protocol(split=split, history=history, negatives=negatives, filter=name)
+            EvalProtocol(split=split, history=history, negatives=negatives, filter=name)
             for split in ("val", "test")
             for history in self.history
             for negatives in self.negatives_for(usual)

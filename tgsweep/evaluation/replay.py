@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgsweep.data.shards import Shard, Task
+from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.all_nodes import AllNodesScorer
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Filter, HistoryMode
@@ -19,7 +19,7 @@ from tgsweep.evaluation.steps import (
     MakePass,
     Rows,
     Step,
-    Work,
+    Stepper,
     buffers_of,
     divide,
     eager_pass,
@@ -42,13 +42,13 @@ class Replay:
         self,
         model: Model,
         shard: Shard,
-        task: Task,
+        eval_set: EvalSet,
         history: HistoryMode = "online",
         filters: Sequence[Filter] = ("time-aware",),
         make_pass: MakePass = eager_pass,
     ) -> None:
-        self._model, self._index, self._task = model, shard.index, task
-        span, time = shard.spans[task.split], shard.host_time
+        self._model, self._index, self._eval_set = model, shard.index, eval_set
+        span, time = shard.spans[eval_set.split], shard.host_time
         frozen_at = int(time[span.start]) if history == "frozen" else None
         # DyGLib updates a heuristic between batches too.
         by_batch = shard.dyglib and not isinstance(model.config, TrainedConfig)
@@ -60,11 +60,11 @@ class Replay:
             )
 
         self._scorer: Scorer
-        if task.candidates:
-            self._scorer = SampledScorer(model, past_at, task.facts, task.candidates)
+        if eval_set.candidates:
+            self._scorer = SampledScorer(model, past_at, eval_set.facts, eval_set.candidates)
         else:
-            self._scorer = AllNodesScorer(model, past_at, shard.index, task.facts, filters)
-        if not (task.candidates and model.capturable):  # shapes depend on the data
+            self._scorer = AllNodesScorer(model, past_at, shard.index, eval_set.facts, filters)
+        if not (eval_set.candidates and model.capturable):  # shapes depend on the data
             make_pass = eager_pass
 
         observes, reveals = model.stateful and history == "online", [span]
@@ -87,18 +87,25 @@ class Replay:
         self.steps, self._make_pass = steps, make_pass
         self._pass = make_pass(steps, shard.index.device)
 
-    def run(self) -> Work[dict[Filter, Predictions]]:
+    def run(self) -> Stepper[dict[Filter, Predictions]]:
         self._model.eval()
         yield from self._pass(self._step, self._state)
         yield WAIT
-        task, facts, ranked = self._task, self._task.facts, self._scorer.ranked()
-        about = (facts.src, facts.rel, facts.dst, facts.time, task.recurring_pair, task.new_node)
+        eval_set, facts, ranked = self._eval_set, self._eval_set.facts, self._scorer.ranked()
+        about = (
+            facts.src,
+            facts.rel,
+            facts.dst,
+            facts.time,
+            eval_set.recurring_pair,
+            eval_set.new_node,
+        )
         return {
             name: Predictions(*map(_host, (*about, *counts, ranked.score, ranked.rival_scores)))
             for name, counts in ranked.counts.items()
         }
 
-    def rehearse(self, step: Step) -> Callable[[], Work[None]]:
+    def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
         """One step out of turn, to time it."""
         self._model.eval()
         return partial(self._make_pass([step], self._index.device), self._step, self._state)
@@ -131,7 +138,7 @@ class Replay:
             self._model.observe(revealed(self._index, reveal))
 
 
-def observe_split(model: Model, shard: Shard, span: Span) -> Work[None]:
+def observe_split(model: Model, shard: Shard, span: Span) -> Stepper[None]:
     """Brings a model's state to the end of a split, as an online replay would."""
 
     @torch.no_grad()

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgsweep.data.negatives import Candidates
-from tgsweep.data.pools import Facts
+from tgsweep.data.negatives.pools import Facts
+from tgsweep.data.negatives.sampling import Candidates
 from tgsweep.evaluation.protocol import Filter
 from tgsweep.evaluation.ranks import count_dense, require_finite
 from tgsweep.evaluation.steps import Rows

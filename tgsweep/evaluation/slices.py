@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from tgsweep.data.times import spell_time
+from tgsweep.data.tables.times import format_time
 from tgsweep.evaluation.predictions import Predictions
 
 STANDARD_SLICES = ("all", "recurring_pair", "new_pair", "new_node")
@@ -37,7 +37,7 @@ def time_slices(
     predictions: Predictions, buckets: int | Literal["timestamp"], ticks_per_unit: int
 ) -> Slices:
     for rows in time_buckets(predictions.time, buckets):
-        start = spell_time(predictions.time[rows.start], ticks_per_unit)
+        start = format_time(predictions.time[rows.start], ticks_per_unit)
         yield f"time:{start}", predictions.select(rows)
 
 

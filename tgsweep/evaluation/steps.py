@@ -18,7 +18,7 @@ from tgsweep.graph.history import History
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.queries import Revealed
 
-type Work[Result] = Generator[bool, None, Result]
+type Stepper[Result] = Generator[bool, None, Result]
 # Yielded before reading a value from the device: other trials can run until it is ready.
 WAIT = True
 
@@ -38,12 +38,12 @@ StepFunction = Callable[[Rows | None, Rows | None], None]
 StepState = Callable[[], dict[str, list[Tensor]]]  # all that a step may change, in named parts
 # Given its function at each run. Holding it would tie the pass and its owner in a cycle, and keep
 # a finished trial's memory until the garbage collector came by.
-Pass = Callable[[StepFunction, StepState], Work[None]]
+Pass = Callable[[StepFunction, StepState], Stepper[None]]
 MakePass = Callable[[list[Step], torch.device], Pass]
 
 
 def eager_pass(steps: list[Step], device: torch.device) -> Pass:
-    def run(function: StepFunction, _: StepState) -> Work[None]:
+    def run(function: StepFunction, _: StepState) -> Stepper[None]:
         for step in steps:
             run_exactly(function, step, device)
             yield not WAIT
@@ -70,7 +70,7 @@ def windows(shard: Shard, span: Span, size: int) -> list[Span]:
     """The events that a model observes together."""
     if shard.cuts_timestamps:  # and so leaks
         return [Span(start, min(start + size, span.stop)) for start in range(*span, size)]
-    return whole_timestamps(shard.host_time, span, 1 if shard.lesson.every_step else size)
+    return whole_timestamps(shard.host_time, span, 1 if shard.probe_training.every_step else size)
 
 
 def whole_timestamps(time: np.ndarray, span: Span, size: int) -> list[Span]:
@@ -111,7 +111,7 @@ def revealed_span(index: EventIndex, span: Span) -> Revealed:
     return Revealed(src, rel, dst, time, features, valid, History(index, time))
 
 
-def finish[Result](work: Work[Result]) -> Result:
+def run_to_end[Result](work: Stepper[Result]) -> Result:
     """Runs one piece of work on its own."""
     try:
         while True:

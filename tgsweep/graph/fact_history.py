@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from tgsweep.graph.derived import decayed_counts
 from tgsweep.graph.facts import FactTable, Grouping, Snapshot
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tables import decayed_counts
 from tgsweep.graph.tensors import expand_ranges, take
 
 

@@ -7,13 +7,14 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from tgsweep.graph import occurrences, tables
+from tgsweep.graph import derived as derived
+from tgsweep.graph import occurrences
 from tgsweep.graph.fact_history import FactHistory
+from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.occurrences import Criterion, Scope, Standing
+from tgsweep.graph.occurrences import Criterion, HeuristicRank, Scope
 from tgsweep.graph.tensors import find, take
-from tgsweep.graph.traces import Traces
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ class History:
         """The same past as snapshots of directed facts, for a model that is not `capturable`."""
         return FactHistory.before(self._index, self.until)
 
-    def traces(self, scales: Sequence[float]) -> Traces:
+    def fact_stats(self, scales: Sequence[float]) -> FactStats:
         """The same past as counts that decay over these many ticks; not `capturable` either."""
-        return Traces(self._index, self.facts().seen, self.until, tuple(scales))
+        return FactStats(self._index, self.facts().seen, self.until, tuple(scales))
 
     def shared[Table](self, kind: str, key: Hashable, build: Callable[[], Table]) -> Table:
         """Work that the next trial on this dataset and worker can reuse, if it has the same key."""
@@ -110,7 +111,7 @@ class History:
         Of more than `count`, it takes a spread from the first met to the last, favouring none.
         """
         index = self._index
-        keys, others = index.derived("partners", lambda: tables.first_contacts(index))
+        keys, others = index.derived("partners", lambda: derived.first_contacts(index))
         base = nodes * len(index)
         start = torch.searchsorted(keys, base)
         degree = torch.searchsorted(keys, base + _per_row(self._visible, nodes)) - start
@@ -133,7 +134,7 @@ class History:
                 others.view(-1, count), self._index.node_features
             )
             return means.unflatten(0, nodes.shape)
-        sums, scale = self._index.derived("feature sums", lambda: tables.feature_sums(self._index))
+        sums, scale = self._index.derived("feature sums", lambda: derived.feature_sums(self._index))
         start, stop = self._contacts(nodes)
         start = start.maximum(stop - count)
         total = (take(sums, stop) - take(sums, start)) / scale
@@ -148,7 +149,7 @@ class History:
 
     def standing(
         self, scope: Scope, first: Criterion, src: Tensor, rel: Tensor, dst: Tensor
-    ) -> Standing:
+    ) -> HeuristicRank:
         """By `first`, and then by the other criterion. Rows with the same past are comparable."""
         event = self._last_event(scope, src, rel, dst)
         return occurrences.standing(
@@ -165,7 +166,7 @@ class History:
         """For how many destinations `has_met` is true, at a cost that ignores their number."""
         index = self._index
         opened, closed, expiries = index.derived(
-            ("spells", within), lambda: tables.spells(index, within)
+            ("spells", within), lambda: derived.memory_periods(index, within)
         )
         base = (src * index.graph.relations + rel) * len(index)
 
@@ -209,7 +210,7 @@ class History:
         if (rate := draw.rate) is None:
             slot = start + noise % (stop - start).clamp(min=1)
         else:
-            odds = index.derived(("odds", rate), lambda: tables.interval_odds(index, rate))
+            odds = index.derived(("odds", rate), lambda: derived.interval_odds(index, rate))
             below, total = take(odds, start), take(odds, stop) - take(odds, start)
             slot = torch.searchsorted(odds, below + noise % total.clamp(min=1), right=True) - 1
         slot = slot.sort(-1).values.clamp(max=len(index.contact_keys) - 1)

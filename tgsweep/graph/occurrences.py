@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from tgsweep.graph.derived import decayed_counts
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tables import decayed_counts
 from tgsweep.graph.tensors import take
 
 Scope = Literal["local", "global"]
 Criterion = Literal["recency", "popularity"]
 
 
-class Standing(NamedTuple):
+class HeuristicRank(NamedTuple):
     """A place in `range(total)` by two criteria. All that tie by the first share the `width`
     places from `start`, and the second gives each its `offset` among them."""
 
@@ -42,18 +42,20 @@ def keys(index: EventIndex, scope: Scope) -> Tensor:  # [E]
 
 def standing(
     index: EventIndex, scope: Scope, first: Criterion, event: Tensor, visible: Tensor
-) -> Standing:
+) -> HeuristicRank:
     """Of what last occurred in `event`, or never at -1, among the first `visible` events."""
     tables = index.derived(("standings", scope, first), lambda: _standings(index, scope, first))
     row = event + 1
     value, size, offset = (take(table, row) for table in tables)
     if first == "recency":
-        return Standing(value, size, offset, visible + 1)
+        return HeuristicRank(value, size, offset, visible + 1)
     # At most n / c things have reached a count of c. So the counts from one power of two to the
     # next fit in n places together, where n places for each count would soon overflow.
     width, seen = visible >> size, event >= 0
     start = 1 + size * visible + (value - (1 << size)) * width
-    return Standing(start * seen, width.where(seen, 1), offset, 1 + visible * (_log2(visible) + 1))
+    return HeuristicRank(
+        start * seen, width.where(seen, 1), offset, 1 + visible * (_log2(visible) + 1)
+    )
 
 
 def log_popularity(index: EventIndex, rate: float, event: Tensor, visible: Tensor) -> Tensor:

@@ -4,19 +4,19 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from tgsweep.models import configs
-from tgsweep.models.plugins.code import Code
 from tgsweep.models.signalrank.config import SignalRankConfig
 from tgsweep.models.tkg import configs as tkg
 
 if TYPE_CHECKING:
     from tgsweep.models.base import Model
+    from tgsweep.models.plugins.source import ModelSource
 
 
 class Entry(NamedTuple):
     config: type[configs.ModelConfig]
     model: "str | type[Model]"  # a built-in one's place, so that listing it needs no PyTorch
     counts: bool = False  # has a `tally`, so that all nodes cost little more than one
-    code: Code | None = None  # a user's
+    code: "ModelSource | None" = None  # a user's
 
     def load(self) -> type["Model"]:
         if isinstance(self.model, str):
@@ -49,17 +49,3 @@ MODELS = {
     "cogntke": Entry(tkg.CognTKEConfig, "tkg.cogntke:CognTKE"),
     "signalrank": Entry(SignalRankConfig, "signalrank.model:SignalRank"),
 }
-_ADOPTED: dict[str, Entry] = {}  # in this process, by the id of their code
-
-
-def entry_of(model: str) -> Entry:
-    return MODELS.get(model) or _ADOPTED[model]
-
-
-def register(code: Code) -> str:
-    """Runs a user's code, once, and returns the name that `entry_of` then knows it by."""
-    if code.id not in _ADOPTED:
-        from tgsweep.models.plugins.adopting import adopt  # which imports PyTorch
-
-        _ADOPTED[code.id] = adopt(code)
-    return code.id

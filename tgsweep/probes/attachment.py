@@ -11,13 +11,14 @@ from pydantic import Field, PositiveInt, model_validator
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.sources import MAX_GENERATED
 from tgsweep.errors import InputError
-from tgsweep.probes.base import Case, Chart, Pivot, Probe, Reading
+from tgsweep.probes.base import Case, Chart, Pivot, Probe
 from tgsweep.probes.graphs import Edges, Graph, stream_of, validation_steps
 from tgsweep.probes.groups import Groups
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import OneOrMore, Seeds
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 _LINKS = 2  # that each node of the first step arrives with
 _ATTEMPTS = 1000
@@ -60,25 +61,23 @@ class PreferentialAttachment(Probe):
         return Dataset(stream_of(snapshots, self.nodes), self.steps, self.steps + validation)
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        time = next(sitting.times("test"))
-        degree = np.bincount(
-            sitting.edges[:, sitting.training].ravel(), minlength=sitting.graph.nodes
-        )
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        time = next(scorer.times("test"))
+        degree = np.bincount(scorer.edges[:, scorer.training].ravel(), minlength=scorer.graph.nodes)
         level, high = np.log2(degree).astype(int), degree > np.median(degree)
-        bins = Groups([str(2**each) for each in range(level.max() + 1)], sitting.probabilities)
-        halves = Groups(("low", "mixed", "high"), sitting.probabilities)
+        bins = Groups([str(2**each) for each in range(level.max() + 1)], scorer.probabilities)
+        halves = Groups(("low", "mixed", "high"), scorer.probabilities)
         # A model has seen the validation steps by now, and may not know an edge from its reverse.
-        seen = ((sitting.before(time), -1), (sitting.before(time)[::-1], -1))
-        for block in sitting.all_pairs(time):
+        seen = ((scorer.before(time), -1), (scorer.before(time)[::-1], -1))
+        for block in scorer.all_pairs(time):
             kind = block.marked(1 * high[block.src] + high[block.dst], *seen)
             halves.add(kind, block.scores)
             for end in (block.src, block.dst):
                 bins.add(np.where(kind < 0, -1, level[end]), block.scores)
-        yield from bins.readings()
+        yield from bins.measurements()
         if halves.pairs("high") and halves.pairs("low"):
             lead = halves.advantage(["high"], ["low"], clear=True)
-            yield Reading("lead", lead, halves.pairs("high", "low"))
+            yield Measurement("lead", lead, halves.pairs("high", "low"))
 
 
 def _barabasi_albert(nodes: int, random: np.random.Generator) -> Edges:

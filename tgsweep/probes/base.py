@@ -12,10 +12,11 @@ from pydantic import Field
 
 from tgsweep.data.dataset import Dataset
 from tgsweep.probes.graphs import Graph
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import Name, OneOrMore, Scalar, Seeds, Settings
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 Verdict = Literal["yes", "limited", "no", "n/a"]
 
@@ -31,17 +32,7 @@ class Case(NamedTuple):
     params: dict[str, Scalar]  # for the models that have them
 
 
-class Reading(NamedTuple):
-    """What an exam keeps of a model's scores."""
-
-    measure: str
-    value: float
-    pairs: int
-    group: str = ""
-    phase: int = 0
-
-
-class Finding(NamedTuple):
+class CaseResult(NamedTuple):
     """A value of the judged measure, with its case."""
 
     variant: str
@@ -95,17 +86,17 @@ class Probe(Settings):
 
     @staticmethod
     @abstractmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]: ...
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]: ...
 
     @staticmethod
-    def questions(sitting: "Sitting") -> tuple[int, int]:
+    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
         """About how often `examine` asks for all pairs, or else how many single ones."""
         return 1, 0
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float | None:
+    def judge(cls, results: Sequence[CaseResult]) -> float | None:
         """One run's statistic, from its values in each case on one graph."""
-        return fmean(each.value for each in findings)
+        return fmean(each.value for each in results)
 
     @classmethod
     def verdict(cls, value: float) -> Verdict:

@@ -6,15 +6,16 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
-from tgsweep.data.samplers import Negatives
+from tgsweep.data.sampling_config import Negatives
 from tgsweep.errors import unknown
 from tgsweep.evaluation.protocol import Validation
 from tgsweep.probes.attachment import PreferentialAttachment
-from tgsweep.probes.base import Probe, Reading
+from tgsweep.probes.base import Probe
 from tgsweep.probes.density import Density
 from tgsweep.probes.direction import Direction
 from tgsweep.probes.granularity import Granularity
 from tgsweep.probes.homophily import Homophily
+from tgsweep.probes.measurement import Measurement
 from tgsweep.probes.recency import Recency
 from tgsweep.probes.repetition import Periodicity, Persistence
 from tgsweep.settings import Settings
@@ -47,7 +48,7 @@ def _by_name(given: Any) -> Any:
 ProbeEntry = Annotated[SerializeAsAny[Probe], BeforeValidator(_by_name)]
 
 
-class Exam(Settings):
+class ProbeTask(Settings):
     """Takes the place of a protocol in a probe's cell."""
 
     probe: str
@@ -63,7 +64,7 @@ class Exam(Settings):
 
 
 @dataclass(frozen=True)
-class Readings:
+class Measurements:
     """An exam's readings as columns, which are stored as predictions are."""
 
     measure: np.ndarray
@@ -73,14 +74,14 @@ class Readings:
     phase: np.ndarray
 
     @classmethod
-    def of(cls, readings: list[Reading]) -> Self:
+    def of(cls, measurements: list[Measurement]) -> Self:
         kinds = (str, float, int, str, int)
         return cls(
             *(
-                np.array([each[place] for each in readings], kind)
+                np.array([each[place] for each in measurements], kind)
                 for place, kind in enumerate(kinds)
             )
         )
 
-    def listed(self) -> list[Reading]:
-        return list(map(Reading, *(column.tolist() for column in vars(self).values())))
+    def listed(self) -> list[Measurement]:
+        return list(map(Measurement, *(column.tolist() for column in vars(self).values())))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from tgsweep.probes.base import Case, Chart, Finding, OnGraphs, Pivot, Reading
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.groups import probability
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import OneOrMore
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 
 class Density(OnGraphs):
@@ -46,23 +47,23 @@ class Density(OnGraphs):
                 yield Case(graph.name, graph.data_seed, "", ratio, build, {"negative_ratio": ratio})
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        if not sitting.probabilities:
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        if not scorer.probabilities:
             return
-        time, totals = next(sitting.times("test")), np.zeros(3)
-        for block in sitting.all_pairs(time):
+        time, totals = next(scorer.times("test")), np.zeros(3)
+        for block in scorer.all_pairs(time):
             scores = block.scores[block.src != block.dst]
             totals += len(scores), (scores > 0).sum(), probability(scores).sum()
         pairs, (predicted, expected) = int(totals[0]), totals[1:] / totals[0]
-        true = np.not_equal(*sitting.at(time)).sum() / pairs
-        yield Reading("predicted density", predicted, pairs)
-        yield Reading("expected density", expected, pairs)
-        yield Reading("true density", true, pairs)
-        if sitting.negative_ratio:
-            yield Reading("training density", 1 / (1 + sitting.negative_ratio), pairs)
+        true = np.not_equal(*scorer.at(time)).sum() / pairs
+        yield Measurement("predicted density", predicted, pairs)
+        yield Measurement("expected density", expected, pairs)
+        yield Measurement("true density", true, pairs)
+        if scorer.negative_ratio:
+            yield Measurement("training density", 1 / (1 + scorer.negative_ratio), pairs)
         if true:
-            yield Reading("agreement", min(expected, true) / max(expected, true), pairs)
+            yield Measurement("agreement", min(expected, true) / max(expected, true), pairs)
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float:
-        return min(each.value for each in findings)
+    def judge(cls, results: Sequence[CaseResult]) -> float:
+        return min(each.value for each in results)

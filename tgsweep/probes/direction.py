@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 
 from tgsweep.data.dataset import Dataset
-from tgsweep.data.samplers import Lesson
+from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.graph.events import Events
-from tgsweep.probes.base import Case, Chart, Finding, OnGraphs, Pivot, Reading
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.groups import CLEAR, Groups, probability
+from tgsweep.probes.measurement import Measurement
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 _GROUPS = ("edges", "both directions", "reverse edges", "other")
 _GAPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
@@ -45,18 +46,18 @@ class Direction(OnGraphs):
                 )
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        groups, random = Groups(_GROUPS, sitting.probabilities), np.random.default_rng(0)
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        groups, random = Groups(_GROUPS, scorer.probabilities), np.random.default_rng(0)
         forward, backward, known = [], [], []
-        for time in sitting.times("test"):
-            true, earlier = sitting.keys(sitting.at(time)), sitting.keys(sitting.before(time))
-            edges = sitting.at(time)[:, np.not_equal(*sitting.at(time))]
-            mutual = np.isin(sitting.keys(edges[::-1]), true)
+        for time in scorer.times("test"):
+            true, earlier = scorer.keys(scorer.at(time)), scorer.keys(scorer.before(time))
+            edges = scorer.at(time)[:, np.not_equal(*scorer.at(time))]
+            mutual = np.isin(scorer.keys(edges[::-1]), true)
             one_way, others = (
                 edges[:, ~mutual],
-                random.integers(sitting.graph.nodes, size=(2, _OTHERS)),
+                random.integers(scorer.graph.nodes, size=(2, _OTHERS)),
             )
-            unrelated = ~np.isin(sitting.keys(others), np.r_[true, sitting.keys(edges[::-1])])
+            unrelated = ~np.isin(scorer.keys(others), np.r_[true, scorer.keys(edges[::-1])])
             asked = (
                 one_way,
                 edges[:, mutual],
@@ -64,34 +65,35 @@ class Direction(OnGraphs):
                 others[:, unrelated & np.not_equal(*others)],
             )
             group = np.repeat(np.arange(len(asked)), [each.shape[1] for each in asked])
-            groups.add(group, scores := sitting.score(time, np.concatenate(asked, axis=1)))
+            groups.add(group, scores := scorer.score(time, np.concatenate(asked, axis=1)))
             forward.append(scores[group == 0])
             backward.append(scores[group == 2])
             known.append(
-                np.isin(sitting.keys(one_way), earlier)
-                & ~np.isin(sitting.keys(one_way[::-1]), earlier)
+                np.isin(scorer.keys(one_way), earlier)
+                & ~np.isin(scorer.keys(one_way[::-1]), earlier)
             )
-        yield from groups.readings()
+        yield from groups.measurements()
         ahead, behind = np.concatenate(forward), np.concatenate(backward)
-        if sitting.probabilities and len(ahead):
+        if scorer.probabilities and len(ahead):
             gaps = np.abs(probability(ahead) - probability(behind))
             yield from (
-                Reading("share within", (gaps <= gap).mean(), len(gaps), str(gap)) for gap in _GAPS
+                Measurement("share within", (gaps <= gap).mean(), len(gaps), str(gap))
+                for gap in _GAPS
             )
         # Only where the past, too, runs this way alone: elsewhere a reply may be the better guess.
         lead = (ahead - behind)[np.concatenate(known)]
         if len(lead) >= _FEWEST:
-            clear = np.abs(lead) > CLEAR * sitting.probabilities
-            yield Reading("lead", (np.sign(lead) * clear).mean(), len(lead))
+            clear = np.abs(lead) > CLEAR * scorer.probabilities
+            yield Measurement("lead", (np.sign(lead) * clear).mean(), len(lead))
 
     @staticmethod
-    def questions(sitting: "Sitting") -> tuple[int, int]:
-        times = sitting.time[sitting.test]
+    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
+        times = scorer.time[scorer.test]
         return 0, 2 * len(times) + _OTHERS * len(np.unique(times))
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float | None:
-        leads = [each.value for each in findings if each.variant != "undirected"]
+    def judge(cls, results: Sequence[CaseResult]) -> float | None:
+        leads = [each.value for each in results if each.variant != "undirected"]
         return fmean(leads) if leads else None
 
 
@@ -114,4 +116,4 @@ def taught(graph: Graph, variant: Literal["typical", "directed", "undirected"]) 
             features=np.r_[events.features, events.features[added]],
         )
         dataset = replace(dataset, stream=replace(dataset.stream, events=mirrored))
-    return replace(dataset, lesson=Lesson(negatives=variant))
+    return replace(dataset, probe_training=ProbeTraining(negatives=variant))

@@ -7,11 +7,12 @@ from itertools import pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from tgsweep.probes.base import Case, Chart, Finding, OnGraphs, Pivot, Reading
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
 from tgsweep.probes.graphs import Graph
+from tgsweep.probes.measurement import Measurement
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 VARIANTS = {
     "continuous": {"discrete": False},
@@ -49,12 +50,12 @@ class Granularity(OnGraphs):
                 )
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        return sitting.test_metrics()
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        return scorer.test_metrics()
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float | None:
-        by_variant = {each.variant: each for each in findings}
+    def judge(cls, results: Sequence[CaseResult]) -> float | None:
+        by_variant = {each.variant: each for each in results}
         levels = (
             by_variant[each] for each in ("flat", "discrete", "continuous") if each in by_variant
         )
@@ -62,7 +63,7 @@ class Granularity(OnGraphs):
         return fmean(gains) if gains else None
 
 
-def _gains(coarser: Finding, finer: Finding) -> bool:
+def _gains(coarser: CaseResult, finer: CaseResult) -> bool:
     # An AUROC's variance is at most a proportion's.
     variance = sum(each.value * (1 - each.value) / each.pairs for each in (coarser, finer))
     return finer.value - coarser.value >= max(_GAIN, 2 * math.sqrt(variance))

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from tgsweep.data.dataset import Dataset, Stream
-from tgsweep.data.samplers import Lesson
+from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.data.sources import Conversations, DatasetConfig, SplitRule
 from tgsweep.data.splits import split_and_transform
 from tgsweep.data.synthetic import conversations
-from tgsweep.data.times import ticks_in
+from tgsweep.data.tables.times import ticks_in
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 
@@ -122,7 +122,10 @@ class Graph:
         )
         # Memory that took in two small steps at once could never tell their phase.
         return Dataset(
-            stream, repeats * period, (repeats + 1) * period, lesson=Lesson(every_step=True)
+            stream,
+            repeats * period,
+            (repeats + 1) * period,
+            probe_training=ProbeTraining(every_step=True),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tgsweep.probes.base import Reading
+from tgsweep.probes.measurement import Measurement
 
 # One pair is clearly preferred to another where its odds are half as high again.
 CLEAR = math.log(1.5)
@@ -46,11 +46,11 @@ class Groups:
         """Of the probability."""
         return float(self._totals[1, self._places(names)].sum() / self.pairs(*names))
 
-    def readings(self, phase: int = 0) -> Iterator[Reading]:
+    def measurements(self, phase: int = 0) -> Iterator[Measurement]:
         for name, (pairs, total, above) in zip(self._names, self._totals.T, strict=True):
             if pairs and self._probabilities:
-                yield Reading("probability", total / pairs, int(pairs), name, phase)
-                yield Reading("predicted", above / pairs, int(pairs), name, phase)
+                yield Measurement("probability", total / pairs, int(pairs), name, phase)
+                yield Measurement("predicted", above / pairs, int(pairs), name, phase)
 
     def advantage(self, first: Sequence[str], second: Sequence[str], clear: bool = False) -> float:
         """The chance that a pair of the first groups outscores one of the second, less the chance

@@ -12,13 +12,14 @@ from pydantic import Field, model_validator
 
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.sources import MAX_GENERATED
-from tgsweep.probes.base import Case, Chart, Finding, Pivot, Probe, Reading
+from tgsweep.probes.base import Case, CaseResult, Chart, Pivot, Probe
 from tgsweep.probes.graphs import Graph, stream_of, validation_steps
 from tgsweep.probes.groups import Groups
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import Seeds
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 _GROUPS = ("0-0", "0-1", "1-1")
 _TOP_SHARES = (0.001, 0.01, 0.1)  # of nodes², so 1,000 to 100,000 edges of the paper's graphs
@@ -87,36 +88,36 @@ class Homophily(Probe):
         return Dataset(stream, self.steps, self.steps + validation)
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        group, groups = sitting.node_features.argmax(1), Groups(_GROUPS, sitting.probabilities)
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        group, groups = scorer.node_features.argmax(1), Groups(_GROUPS, scorer.probabilities)
         tops = [max(1, round(share * len(group) ** 2)) for share in _TOP_SHARES]
         leaders = _Leaders(max(tops))
-        for block in sitting.all_pairs(next(sitting.times("test"))):
+        for block in scorer.all_pairs(next(scorer.times("test"))):
             kind = block.marked(group[block.src] + group[block.dst])
             groups.add(kind, block.scores)
             leaders.add(kind[kind >= 0], block.scores[kind >= 0])
-        yield from groups.readings()
+        yield from groups.measurements()
         for share, top in zip(_TOP_SHARES, tops, strict=True):
             for name, part in zip(_GROUPS, leaders.shares(top), strict=True):
-                yield Reading(f"top {share:.1%}", part, top, name)
+                yield Measurement(f"top {share:.1%}", part, top, name)
 
         # Each like kind against the mixed one, and the worse of the two counts.
         pairs = groups.pairs(*_GROUPS)
-        seen = np.bincount(group[sitting.edges[:, sitting.training]].sum(0), minlength=3)
+        seen = np.bincount(group[scorer.edges[:, scorer.training]].sum(0), minlength=3)
         true = math.log(
             (seen[0] + seen[2]) / groups.pairs("0-0", "1-1") / (seen[1] / groups.pairs("0-1"))
         )
         leads = [groups.advantage([like], ["0-1"]) for like in ("0-0", "1-1")]
-        yield Reading("lead", min(lead * np.sign(true) for lead in leads), pairs)
-        if sitting.probabilities:
+        yield Measurement("lead", min(lead * np.sign(true) for lead in leads), pairs)
+        if scorer.probabilities:
             means = np.array([groups.mean(name) for name in _GROUPS]).clip(1e-12, 1 - 1e-12)
             logits = np.log(means / (1 - means))
             ratios = ((logits[[0, 2]] - logits[1]) / true).clip(0)
-            yield Reading("agreement", min(min(ratios), 1 / max(1, *ratios)), pairs)
+            yield Measurement("agreement", min(min(ratios), 1 / max(1, *ratios)), pairs)
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float:
-        return min(each.value for each in findings)
+    def judge(cls, results: Sequence[CaseResult]) -> float:
+        return min(each.value for each in results)
 
 
 class _Leaders:

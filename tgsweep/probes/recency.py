@@ -8,16 +8,17 @@ import numpy as np
 from pydantic import Field
 
 from tgsweep.data.dataset import Dataset
-from tgsweep.data.samplers import Lesson
+from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.errors import InputError
 from tgsweep.graph.events import ordered_pair
-from tgsweep.probes.base import Case, Chart, OnGraphs, Pivot, Reading
+from tgsweep.probes.base import Case, Chart, OnGraphs, Pivot
 from tgsweep.probes.graphs import Graph, stream_of
 from tgsweep.probes.groups import Groups
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import Scalar, Seeds
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 _FEWEST_EDGES = 20  # in a step
 # No step says anything about another, so validation has nothing to choose by.
@@ -48,20 +49,20 @@ class Recency(OnGraphs):
             )
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
-        time = next(sitting.times("val"))
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+        time = next(scorer.times("val"))
         steps = list(map(str, range(time)))
-        groups, third = Groups(steps, sitting.probabilities), len(steps) // 3
-        groups.add(sitting.time[sitting.training], sitting.score(time, sitting.before(time)))
-        yield from groups.readings()
+        groups, third = Groups(steps, scorer.probabilities), len(steps) // 3
+        groups.add(scorer.time[scorer.training], scorer.score(time, scorer.before(time)))
+        yield from groups.measurements()
         early, late = steps[:third], steps[-third:]
-        yield Reading(
+        yield Measurement(
             "lead", groups.advantage(late, early, clear=True), groups.pairs(*early, *late)
         )
 
     @staticmethod
-    def questions(sitting: "Sitting") -> tuple[int, int]:
-        return 0, sitting.training.stop
+    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
+        return 0, scorer.training.stop
 
 
 def disjoint(graph: Graph, steps: int, seed: int) -> Dataset:
@@ -77,4 +78,4 @@ def disjoint(graph: Graph, steps: int, seed: int) -> Dataset:
         )
     drawn = np.random.default_rng(seed).choice(possible, (steps + 2, size), replace=False)
     stream = stream_of([np.stack(ordered_pair(step)) for step in drawn], nodes)
-    return Dataset(stream, steps, steps + 1, lesson=Lesson(negatives="unseen"))
+    return Dataset(stream, steps, steps + 1, probe_training=ProbeTraining(negatives="unseen"))

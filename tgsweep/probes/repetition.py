@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from tgsweep.probes.base import Case, Chart, Finding, OnGraphs, Pivot, Reading
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.groups import Groups
+from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import OneOrMore, Seeds
 
 if TYPE_CHECKING:
-    from tgsweep.probes.sitting import Sitting
+    from tgsweep.probes.scorer import ProbeScorer
 
 Repeats = OneOrMore[Annotated[int, Field(ge=2, le=1000)]]
 
@@ -38,17 +39,17 @@ class Persistence(OnGraphs):
             yield Case(graph.name, seed, "", repeats, partial(graph.repeated, 1, repeats, seed), {})
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
         time, groups = (
-            next(sitting.times("test")),
-            Groups(("seen", "unseen"), sitting.probabilities),
+            next(scorer.times("test")),
+            Groups(("seen", "unseen"), scorer.probabilities),
         )
-        for block in sitting.all_pairs(time):
-            groups.add(block.marked(1, (sitting.at(time), 0)), block.scores)
-        yield from groups.readings()
+        for block in scorer.all_pairs(time):
+            groups.add(block.marked(1, (scorer.at(time), 0)), block.scores)
+        yield from groups.measurements()
         if groups.pairs("seen") and groups.pairs("unseen"):
             accuracy = groups.balanced_accuracy(["seen"], ["unseen"])
-            yield Reading("balanced accuracy", accuracy, groups.pairs("seen", "unseen"))
+            yield Measurement("balanced accuracy", accuracy, groups.pairs("seen", "unseen"))
 
 
 class Periodicity(OnGraphs):
@@ -78,34 +79,34 @@ class Periodicity(OnGraphs):
             yield Case(graph.name, seed, f"period {period}", repeats, build, {})
 
     @staticmethod
-    def examine(sitting: "Sitting") -> Iterator[Reading]:
+    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
         names = always, now, other, never = ("always", "this phase", "other phases", "never")
-        cycle = sitting.edges[:, sitting.test]
-        _, pair, phases = np.unique(sitting.keys(cycle), return_inverse=True, return_counts=True)
-        constant = cycle[:, phases[pair] == len(np.unique(sitting.time[sitting.test]))]
-        for phase, time in enumerate(sitting.times("test"), 1):
-            groups = Groups(names, sitting.probabilities)
-            for block in sitting.all_pairs(time):
+        cycle = scorer.edges[:, scorer.test]
+        _, pair, phases = np.unique(scorer.keys(cycle), return_inverse=True, return_counts=True)
+        constant = cycle[:, phases[pair] == len(np.unique(scorer.time[scorer.test]))]
+        for phase, time in enumerate(scorer.times("test"), 1):
+            groups = Groups(names, scorer.probabilities)
+            for block in scorer.all_pairs(time):
                 groups.add(
-                    block.marked(3, (cycle, 2), (sitting.at(time), 1), (constant, 0)), block.scores
+                    block.marked(3, (cycle, 2), (scorer.at(time), 1), (constant, 0)), block.scores
                 )
-            yield from groups.readings(phase)
+            yield from groups.measurements(phase)
             if groups.pairs(now) and groups.pairs(other):
                 accuracy = groups.balanced_accuracy([always, now], [other, never])
-                yield Reading("balanced accuracy", accuracy, groups.pairs(*names), phase=phase)
+                yield Measurement("balanced accuracy", accuracy, groups.pairs(*names), phase=phase)
                 auroc = (1 + groups.advantage([now], [other])) / 2
-                yield Reading("phase auroc", auroc, groups.pairs(now, other), phase=phase)
+                yield Measurement("phase auroc", auroc, groups.pairs(now, other), phase=phase)
 
     @staticmethod
-    def questions(sitting: "Sitting") -> tuple[int, int]:
-        return len(np.unique(sitting.time[sitting.test])), 0
+    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
+        return len(np.unique(scorer.time[scorer.test])), 0
 
     @classmethod
-    def judge(cls, findings: Sequence[Finding]) -> float:
+    def judge(cls, results: Sequence[CaseResult]) -> float:
         """Whether it learns the cycle in the end: at the most repeats of each period."""
         values = []
-        for variant in {each.variant: None for each in findings}:
-            own = [each for each in findings if each.variant == variant]
+        for variant in {each.variant: None for each in results}:
+            own = [each for each in results if each.variant == variant]
             most = max(each.size or 0 for each in own)
             values.append(fmean(each.value for each in own if each.size == most))
         return fmean(values)

@@ -18,7 +18,14 @@ from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Averaging, Metric, Ties
 from tgsweep.evaluation.slices import STANDARD_SLICES, time_buckets
 from tgsweep.reduce.results import Row
-from tgsweep.reduce.significance import ALPHA, Sample, exchanging, flipping, holm, run_tests
+from tgsweep.reduce.significance import (
+    ALPHA,
+    Sample,
+    holm,
+    paired_design,
+    run_tests,
+    two_sample_design,
+)
 
 TIME_BLOCKS = 10
 _TEST_COLUMNS = "difference ci_low ci_high unit p p_adjusted p_floor exact family too_few".split()
@@ -109,10 +116,10 @@ def _over_runs(a: Runs, b: Runs) -> tuple[str, Sample] | None:
     first, second = _values(a, a), _values(b, a)
     unit = "run" if len(a) == 1 else "run within dataset"
     if all(seeded):
-        return unit, exchanging(first, second)
+        return unit, two_sample_design(first, second)
     if any(seeded):  # the other side is one fixed value per block
         blocks = zip(first, second, strict=True)
-        return unit, flipping([x - y for xs, ys in blocks for x in xs for y in ys])
+        return unit, paired_design([x - y for xs, ys in blocks for x in xs for y in ys])
     return None
 
 
@@ -134,12 +141,12 @@ def _over_time(
 ) -> tuple[str, Sample]:
     blocks = zip(first, second, strict=True)
     both = [(x - y, share) for (x, share), (y, _) in blocks if x is not None and y is not None]
-    return "time block", flipping([gap for gap, _ in both], [share for _, share in both])
+    return "time block", paired_design([gap for gap, _ in both], [share for _, share in both])
 
 
 def _untested(a: Runs, b: Runs) -> tuple[str, Sample]:
     """One difference alone can reject nothing."""
-    return "none", flipping([float(np.mean(_values(a, a)) - np.mean(_values(b, a)))])
+    return "none", paired_design([float(np.mean(_values(a, a)) - np.mean(_values(b, a)))])
 
 
 def _adjusted(

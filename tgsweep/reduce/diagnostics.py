@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from tgsweep.data.dataset import SPLITS, Dataset
-from tgsweep.data.times import spell_time
+from tgsweep.data.tables.times import format_time
 from tgsweep.evaluation.calibration import Bin, calibrate
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import HARD_NEGATIVES, Protocol
+from tgsweep.evaluation.protocol import HARD_NEGATIVES, EvalProtocol
 from tgsweep.evaluation.slices import time_buckets
 from tgsweep.reduce.results import RUN_COLUMNS, Row, describe_run
 from tgsweep.store.contents import Trial
@@ -60,7 +60,7 @@ def trial_row(trial: Trial) -> Row:
     return row
 
 
-def cost_row(trial: Trial, protocol: Protocol) -> Row:
+def cost_row(trial: Trial, protocol: EvalProtocol) -> Row:
     assert trial.record
     assert trial.record.evaluation_usage
     return {
@@ -71,7 +71,7 @@ def cost_row(trial: Trial, protocol: Protocol) -> Row:
 
 
 def calibration_rows(
-    trial: Trial, protocol: Protocol, predictions: Predictions, prevalence: float | None
+    trial: Trial, protocol: EvalProtocol, predictions: Predictions, prevalence: float | None
 ) -> Iterator[Row]:
     assert trial.record
     run, evaluation = describe_run(trial, protocol), trial.record.evaluations[protocol.key]
@@ -120,7 +120,7 @@ def novelty_rows(
                 "dataset": entry.name,
                 "data_seed": entry.data_seed,
                 "split": split,
-                "time": spell_time(events.time[rows][start], entry.ticks_per_unit),
+                "time": format_time(events.time[rows][start], entry.ticks_per_unit),
                 "events": size,
                 "pairs": pairs,
                 "new_by_events": new_events / size,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tgsweep.errors import InputError
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.store.contents import Contents, Trial
 
 
@@ -12,8 +12,8 @@ def labelled_queries(contents: Contents, run: Trial, split: str) -> pd.DataFrame
     entry, parts = run.cell.dataset, []
     labels = contents.folder.dataset(entry.checksum).stream.labels
     for protocol in run.cell.protocols:
-        taken = run.record and run.record.has_taken(protocol)
-        if not (taken and isinstance(protocol, Protocol) and protocol.split == split):
+        taken = run.record and run.record.is_evaluated(protocol)
+        if not (taken and isinstance(protocol, EvalProtocol) and protocol.split == split):
             continue
         found = contents.folder.predictions(run.id, protocol)
         time = found.time if entry.ticks_per_unit == 1 else found.time / entry.ticks_per_unit

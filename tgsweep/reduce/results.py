@@ -6,7 +6,7 @@ from typing import Any
 
 from tgsweep.evaluation.metrics import POOLED_METRICS, RANK_METRICS, measure
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import Averaging, EvaluationConfig, Metric, Protocol, Ties
+from tgsweep.evaluation.protocol import Averaging, EvalProtocol, EvaluationConfig, Metric, Ties
 from tgsweep.evaluation.slices import (
     THIN,
     relation_slices,
@@ -27,7 +27,7 @@ COLUMNS = [
 ]
 
 
-def describe_run(trial: Trial, protocol: Protocol) -> Row:
+def describe_run(trial: Trial, protocol: EvalProtocol) -> Row:
     assert trial.record
     evaluation = trial.record.evaluations[protocol.key]
     return {
@@ -49,7 +49,7 @@ def describe_run(trial: Trial, protocol: Protocol) -> Row:
 
 def result_rows(
     trial: Trial,
-    protocol: Protocol,
+    protocol: EvalProtocol,
     predictions: Predictions,
     config: EvaluationConfig,
     truth: Truth | None,

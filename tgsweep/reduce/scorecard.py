@@ -6,8 +6,9 @@ from statistics import fmean, stdev, variance
 
 import pandas as pd
 
-from tgsweep.probes.base import Finding, Probe, Reading
-from tgsweep.probes.catalog import PROBES, Exam
+from tgsweep.probes.base import CaseResult, Probe
+from tgsweep.probes.catalog import PROBES, ProbeTask
+from tgsweep.probes.measurement import Measurement
 from tgsweep.reduce.results import Row
 from tgsweep.store.contents import Contents
 
@@ -31,24 +32,27 @@ def reading_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str], b
     for cell in contents.cells:
         if not (case := cell.case):
             continue
-        key, exam = (cell.model, case.probe), Exam(probe=case.probe)
-        runs = contents.runs(cell, exam)
+        key, probe_task = (cell.model, case.probe), ProbeTask(probe=case.probe)
+        runs = contents.runs(cell, probe_task)
         finished[key] = finished.get(key, True) and bool(runs)
         about = case.model_dump(exclude={"params"}) | {"data_seed": cell.dataset.data_seed}
         about |= {"model": cell.model, "protocol": contents.manifest.config["protocol"]}
         for run in runs:
-            readings: list[Reading] = contents.folder.readings(run.id, exam).listed()
+            measurements: list[Measurement] = contents.folder.measurements(
+                run.id, probe_task
+            ).listed()
             rows[key] += (
-                {**about, "seed": run.seed, "trial": run.id, **each._asdict()} for each in readings
+                {**about, "seed": run.seed, "trial": run.id, **each._asdict()}
+                for each in measurements
             )
     return [row for key, own in rows.items() if finished[key] for row in own], finished
 
 
 def scorecard_rows(
-    readings: Sequence[Row], finished: dict[tuple[str, str], bool], protocol: str
+    measurements: Sequence[Row], finished: dict[tuple[str, str], bool], protocol: str
 ) -> Iterator[Row]:
     own: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in readings:
+    for row in measurements:
         own[row["model"], row["probe"]].append(row)
     for (model, name), complete in finished.items():
         verdict = judge(PROBES[name], own[model, name])
@@ -57,23 +61,23 @@ def scorecard_rows(
         yield {"model": model, "probe": name, "protocol": protocol, **verdict}
 
 
-def judge(probe: type[Probe], readings: Sequence[Row]) -> Row:
+def judge(probe: type[Probe], measurements: Sequence[Row]) -> Row:
     """The mean over graphs of the mean over their training seeds, and how far those differ."""
-    measures = {row["measure"] for row in readings}
+    measures = {row["measure"] for row in measurements}
     measure = next((each for each in probe.statistics if each in measures), None)
-    runs: dict[tuple[str, int | None, int | None], list[Finding]] = defaultdict(list)
-    for row in readings:
+    runs: dict[tuple[str, int | None, int | None], list[CaseResult]] = defaultdict(list)
+    for row in measurements:
         if row["measure"] == measure:
-            finding = Finding(row["variant"], row["size"], row["value"], row["pairs"])
-            runs[row["dataset"], row["data_seed"], row["seed"]].append(finding)
+            result = CaseResult(row["variant"], row["size"], row["value"], row["pairs"])
+            runs[row["dataset"], row["data_seed"], row["seed"]].append(result)
     graphs: dict[tuple[str, int | None], list[float]] = defaultdict(list)
-    for (dataset, data_seed, _), findings in runs.items():
-        if (value := probe.judge(findings)) is not None:
+    for (dataset, data_seed, _), results in runs.items():
+        if (value := probe.judge(results)) is not None:
             graphs[dataset, data_seed].append(value)
     if measure is None or not graphs:
         note = (
             "the graphs have too few pairs to ask about"
-            if readings or not probe.needs_probabilities
+            if measurements or not probe.needs_probabilities
             else "its scores are not probabilities"
         )
         return {"verdict": "n/a", "note": note}

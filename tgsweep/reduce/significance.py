@@ -35,7 +35,9 @@ class Sample(NamedTuple):
     values: Sequence[float]
 
 
-def exchanging(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> Sample:
+def two_sample_design(
+    first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]
+) -> Sample:
     """Exchanges runs between the two sides within each block. Blocks count equally."""
     blocks = tuple((len(a), len(b)) for a, b in zip(first, second, strict=True))
     return Sample(
@@ -43,17 +45,17 @@ def exchanging(first: Sequence[Sequence[float]], second: Sequence[Sequence[float
     )
 
 
-def flipping(differences: Sequence[float], weights: Sequence[float] | None = None) -> Sample:
+def paired_design(differences: Sequence[float], weights: Sequence[float] | None = None) -> Sample:
     """For differences that are symmetric about zero if the two sides are alike."""
     return Sample((), (1.0,) * len(differences) if weights is None else tuple(weights), differences)
 
 
 def permute(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> Test:
-    return run_tests([exchanging(first, second)])[0]
+    return run_tests([two_sample_design(first, second)])[0]
 
 
 def flip_signs(differences: Sequence[float], weights: Sequence[float] | None = None) -> Test:
-    return run_tests([flipping(differences, weights)])[0]
+    return run_tests([paired_design(differences, weights)])[0]
 
 
 def run_tests(samples: Sequence[Sample]) -> list[Test]:

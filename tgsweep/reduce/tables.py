@@ -12,11 +12,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import EvaluationConfig, Protocol, Ties
+from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig, Ties
 from tgsweep.evaluation.slices import standard_slices
 from tgsweep.reduce import diagnostics, oracle, results, scorecard
 from tgsweep.reduce.comparisons import MODEL_COLUMNS, Line, compare_models, compare_variants
-from tgsweep.reduce.cores import spread
+from tgsweep.reduce.parallel import run_parallel
 from tgsweep.reduce.results import Row
 from tgsweep.store.contents import Contents, Trial
 from tgsweep.store.folder import SweepFolder
@@ -81,10 +81,10 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         usual = (rule for entry in manifest.datasets for rule in config.ties_for(entry.official))
         config = config.model_copy(update={"ties": tuple(dict.fromkeys([ties, *usual]))})
     references = oracle.oracles(contents)
-    tested: dict[str, list[tuple[Trial, Protocol]]] = defaultdict(list)
+    tested: dict[str, list[tuple[Trial, EvalProtocol]]] = defaultdict(list)
     for protocol, runs in contents.tested():
         tested[runs[0].cell.dataset.name] += [(run, protocol) for run in runs]
-    parts = spread(
+    parts = run_parallel(
         [partial(_reduce_dataset, folder, own, config, references) for own in tested.values()],
         _SECONDS_PER_REPLAY * sum(map(len, tested.values())),
     )
@@ -97,8 +97,8 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         )
     ]
     table = _table(measured, results.COLUMNS)
-    readings, finished = scorecard.reading_rows(contents)
-    verdicts = scorecard.scorecard_rows(readings, finished, manifest.config["protocol"])
+    measurements, finished = scorecard.reading_rows(contents)
+    verdicts = scorecard.scorecard_rows(measurements, finished, manifest.config["protocol"])
     return Tables(
         results=table.assign(oracle_share=oracle.oracle_shares(table, contents)),
         trials=_table(list(map(diagnostics.trial_row, contents.trials)), diagnostics.TRIAL_COLUMNS),
@@ -112,7 +112,7 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         costs=_table([row for part in parts for row in part.costs], diagnostics.COST_COLUMNS),
         novelty=_table(novelty, diagnostics.NOVELTY_COLUMNS),
         scorecard=_table(list(verdicts), scorecard.COLUMNS),
-        probes=_table(readings, scorecard.READING_COLUMNS),
+        probes=_table(measurements, scorecard.READING_COLUMNS),
         evaluation=config,
     )
 
@@ -126,12 +126,12 @@ class _Part(NamedTuple):
 
 def _reduce_dataset(
     folder: SweepFolder,
-    tested: list[tuple[Trial, Protocol]],
+    tested: list[tuple[Trial, EvalProtocol]],
     config: EvaluationConfig,
     references: Collection[str],
 ) -> _Part:
     @lru_cache(maxsize=8)
-    def sliced(trial: str, protocol: Protocol) -> dict[str, Predictions]:
+    def sliced(trial: str, protocol: EvalProtocol) -> dict[str, Predictions]:
         return dict(standard_slices(folder.predictions(trial, protocol)))
 
     def predictions_of(row: Row) -> Predictions:

@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from tgsweep.evaluation.metrics import measure
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.slices import THIN, time_buckets
-from tgsweep.reduce.boards import Board
+from tgsweep.reduce.leaderboards import Leaderboard
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.study import Study, metric_name, protocol_of
+from tgsweep.reporting.report_data import ReportData, metric_name, protocol_of
 from tgsweep.reporting.typeset import Table
 
 _BUCKETS, _GENERATED_BUCKETS = 6, 15  # in each split
 _FULL_MATRIX = 8  # models, beyond which a matrix has no room for its p-values
 
 
-def slices(study: Study, board: Board) -> Table:
+def slices(report: ReportData, board: Leaderboard) -> Table:
     metric, names = board.metrics[0], list(board.counts)
     means = {
         (row, column): score.mean
@@ -50,7 +50,7 @@ def slices(study: Study, board: Board) -> Table:
         ["queries", *(f"{count:,}" + " (thin)" * (count < THIN) for count in board.counts.values())]
     )
     return Table(
-        study.board_name("slices", board),
+        report.board_name("slices", board),
         f"{metric_name(metric)} on {board.dataset} by kind of query, {protocol_of(board)}. A pair "
         "recurs, and a node is new, with respect to the training split.",
         ["model", *(name.replace("_", " ") for name in names)],
@@ -59,7 +59,7 @@ def slices(study: Study, board: Board) -> Table:
     )
 
 
-def protocols(study: Study, boards: list[Board]) -> Iterator[Table | Figure]:
+def protocols(report: ReportData, boards: list[Leaderboard]) -> Iterator[Table | Figure]:
     """Among the models that every protocol has, so that a rank means the same in each."""
     models = boards[0].competitors
     boards = [each for each in boards if set(each.competitors) == set(models)][
@@ -80,7 +80,7 @@ def protocols(study: Study, boards: list[Board]) -> Iterator[Table | Figure]:
         for letter, each in lettered.items()
     )
     caption = f"How the ranking on {dataset} changes with the protocol. {key}."
-    name = study.file_name("protocols", dataset)
+    name = report.file_name("protocols", dataset)
     rows = [
         [
             model,
@@ -93,11 +93,11 @@ def protocols(study: Study, boards: list[Board]) -> Iterator[Table | Figure]:
     ]
     first = {(int(row), int(column) + 1) for row, column in np.argwhere(ranks.to_numpy() == 1)}
     yield Table(name, caption, ["model", *lettered], rows, first)
-    drawn = partial(study.painter.ranks, means.rank(ascending=False, method="first"))
+    drawn = partial(report.plotter.ranks, means.rank(ascending=False, method="first"))
     yield Figure(name, f"{caption} Equal values keep the order of A.", drawn)
 
 
-def significance(study: Study, board: Board) -> Iterator[Table]:
+def significance(report: ReportData, board: Leaderboard) -> Iterator[Table]:
     if len(models := board.competitors) < 2:
         return
     rows, tones = [], {}
@@ -118,20 +118,20 @@ def significance(study: Study, board: Board) -> Iterator[Table]:
         f"the column (adjusted p ≤ {ALPHA})."
     )
     header = ["model", "no.", *(str(place + 1) for place in range(len(models)))]
-    yield Table(study.board_name("significance", board), caption, header, rows, tones=tones)
+    yield Table(report.board_name("significance", board), caption, header, rows, tones=tones)
 
 
-def over_time(study: Study, board: Board) -> Iterator[Figure]:
-    contents, config = study.contents, study.tables.evaluation
+def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
+    contents, config = report.contents, report.tables.evaluation
     entries = [each for each in contents.manifest.datasets if each.name == board.dataset]
-    source = next(each for each in study.config["datasets"] if each["name"] == board.dataset)
+    source = next(each for each in report.config["datasets"] if each["name"] == board.dataset)
     buckets = _GENERATED_BUCKETS if "regime" in source else _BUCKETS
     metric: Any = board.metrics[0]
-    ties, charted = config.ties_for(entries[0].official)[0], study.charted(board)
+    ties, charted = config.ties_for(entries[0].official)[0], report.charted(board)
     rows = []
-    for run in study.trials[board.dataset]:
+    for run in report.trials[board.dataset]:
         for protocol in run.cell.protocols if run.selected and run.cell.model in charted else ():
-            assert isinstance(protocol, Protocol)
+            assert isinstance(protocol, EvalProtocol)
             asked = (protocol.negatives.label, protocol.history, protocol.filter)
             if asked == (board.negatives, board.history, board.filter) and contents.runs(
                 run.cell, protocol
@@ -144,22 +144,22 @@ def over_time(study: Study, board: Board) -> Iterator[Figure]:
     points = pd.DataFrame(rows, columns=["model", "bucket", "x", "y"]).astype({"y": float})
     points["x"] = points.groupby("bucket")["x"].transform("mean")  # over generation seeds
 
-    novelty = study.tables.novelty
+    novelty = report.tables.novelty
     novelty = novelty[novelty["dataset"] == board.dataset].astype({"time": float})
     turn = novelty.groupby(["data_seed", "split"], dropna=False).cumcount()
     novelty = novelty.assign(time=novelty.groupby(["split", turn])["time"].transform("mean"))
     starts = novelty.groupby("split")["time"].min()
-    marks = {"val": starts["val"], "test": starts["test"], **study.shift_marks(board.dataset)}
+    marks = {"val": starts["val"], "test": starts["test"], **report.shift_marks(board.dataset)}
     dated = contents.manifest.dated(board.dataset)
     x = Axis("time", dated=dated)
     if dated:
         years = pd.to_datetime(novelty["time"].agg(["min", "max"]), unit="s").dt.year.unique()
         x = x._replace(label=f"time (UTC), in data from {' to '.join(map(str, years))}")
     yield Figure(
-        study.board_name("over-time", board),
+        report.board_name("over-time", board),
         f"{metric_name(metric)} over validation and test on {board.dataset}: the mean over runs, "
         "in stretches of about equally many queries.",
-        partial(study.painter.lines, points, x, Axis(metric_name(metric)), marks),
+        partial(report.plotter.lines, points, x, Axis(metric_name(metric)), marks),
     )
     kinds = {"of distinct pairs": "new_by_pairs", "of events": "new_by_events"}
     shares = [
@@ -167,18 +167,18 @@ def over_time(study: Study, board: Board) -> Iterator[Figure]:
         for name, column in kinds.items()
     ]
     yield Figure(
-        study.file_name("new-pairs", board.dataset),
+        report.file_name("new-pairs", board.dataset),
         f"The share of pairs on {board.dataset} that no earlier timestamp holds. Memory alone "
         "cannot predict those.",
         partial(
-            study.painter.lines, pd.concat(shares, ignore_index=True), x, Axis("new pairs"), marks
+            report.plotter.lines, pd.concat(shares, ignore_index=True), x, Axis("new pairs"), marks
         ),
     )
 
 
-def calibration(study: Study, boards: list[Board]) -> Iterator[Table | Figure]:
+def calibration(report: ReportData, boards: list[Leaderboard]) -> Iterator[Table | Figure]:
     """Under the first protocol with sampled negatives."""
-    table = study.tables.calibration
+    table = report.tables.calibration
     for board in boards:
         asked = {"dataset": board.dataset, "negatives": board.negatives, "history": board.history}
         rows = table[
@@ -193,16 +193,16 @@ def calibration(study: Study, boards: list[Board]) -> Iterator[Table | Figure]:
         rows[["predicted", "observed"]].mul(rows["pairs"], axis=0).assign(pairs=rows["pairs"])
     )
     bins = weighted.groupby([rows["model"], rows["low"]]).sum().reset_index()
-    bins = bins[bins["model"].isin(study.charted(board))]
+    bins = bins[bins["model"].isin(report.charted(board))]
     points = bins.assign(x=bins["predicted"] / bins["pairs"], y=bins["observed"] / bins["pairs"])
     ideal = pd.DataFrame({"model": "perfect calibration", "x": [0, 1], "y": [0, 1]})
-    name = study.board_name("calibration", board)
+    name = report.board_name("calibration", board)
     yield Figure(
         name,
         f"Test calibration on {board.dataset} {protocol_of(board)}, with all runs pooled. "
         "It describes this sampled mix of true and false pairs, not a deployment's.",
         partial(
-            study.painter.lines,
+            report.plotter.lines,
             pd.concat([points, ideal], ignore_index=True),
             Axis("predicted probability"),
             Axis("share that is true"),

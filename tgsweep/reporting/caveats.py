@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator
 
 from tgsweep.evaluation.slices import THIN
 from tgsweep.reduce.significance import ALPHA
-from tgsweep.reporting.study import Group, Part, Study, Text, counted, listed
+from tgsweep.reporting.report_data import Group, Part, ReportData, Text, counted, listed
 from tgsweep.reporting.typeset import Table
 
 _CAUSES = 20
 
 
-def caveats(study: Study) -> Iterator[Part]:
-    points = [*departures(study), *_of_trials(study), *_of_gpus(study), *_of_results(study)]
+def caveats(report: ReportData) -> Iterator[Part]:
+    points = [*departures(report), *_of_trials(report), *_of_gpus(report), *_of_results(report)]
     yield from (Text(point, "point") for point in points)
     if not points:
         yield Text("No failed or pruned trial, thin slice, shortage of seeds or non-strict option.")
     failed = [
-        (run.record.cause, run) for run in study.contents.trials if run.record and run.record.error
+        (run.record.cause, run) for run in report.contents.trials if run.record and run.record.error
     ]
     rows = [
         [
@@ -35,15 +35,15 @@ def caveats(study: Study) -> Iterator[Part]:
         yield Table("failures", caption, ["cause", "models", "trials"], rows, names=2)
 
 
-def departures(study: Study) -> Iterator[str]:
+def departures(report: ReportData) -> Iterator[str]:
     """The options that are not strict."""
-    config = study.tables.evaluation
-    if study.config["protocol"] == "dyglib":
+    config = report.tables.evaluation
+    if report.config["protocol"] == "dyglib":
         yield (
             "This is DyGLib's protocol, not the strict one. Its batches cut through timestamps, "
             "so a model can see events from a query's own time."
         )
-    if leaking := [model for model in study.contents.models if model.endswith("(leaks)")]:
+    if leaking := [model for model in report.contents.models if model.endswith("(leaks)")]:
         yield (
             f"In {listed(leaking)}, a query can see other queries' answers, as in the released "
             "code."
@@ -61,8 +61,8 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _of_trials(study: Study) -> Iterator[str]:
-    contents = study.contents
+def _of_trials(report: ReportData) -> Iterator[str]:
+    contents = report.contents
     states = Counter(run.state for run in contents.trials)
     if pending := states["pending"] + sum(cell.unproposed for cell in contents.cells):
         yield (
@@ -90,17 +90,17 @@ def _of_trials(study: Study) -> Iterator[str]:
             f"Some runs of {listed(capped)} were still improving at their last epoch; more "
             "`epochs` may help."
         )
-    if own := _distinct(each["label"] for each in study.config["models"] if each.get("code")):
+    if own := _distinct(each["label"] for each in report.config["models"] if each.get("code")):
         yield (
             f"The code of {listed(own)} is not tgsweep's. A sweep does not test it for leaks; "
             "`tgsweep check` does."
         )
 
 
-def _of_gpus(study: Study) -> Iterator[str]:
+def _of_gpus(report: ReportData) -> Iterator[str]:
     runs = [
         (run.cell.model, usage.gpu)
-        for run in study.contents.trials
+        for run in report.contents.trials
         if run.record and not run.record.error
         for usage in (run.record.training_usage, run.record.evaluation_usage)
         if usage and usage.gpu
@@ -117,8 +117,8 @@ def _of_gpus(study: Study) -> Iterator[str]:
     )
 
 
-def _of_results(study: Study) -> Iterator[str]:
-    boards = [board for own in study.boards.values() for board in own]
+def _of_results(report: ReportData) -> Iterator[str]:
+    boards = [board for own in report.boards.values() for board in own]
     thin = _distinct(
         f"{name.replace('_', ' ')} on {board.dataset} ({count})"
         for board in boards
@@ -135,7 +135,7 @@ def _of_results(study: Study) -> Iterator[str]:
             "after adjustment, whatever the difference. Add seeds, or compare fewer models."
         )
     if bare := [
-        name for name, own in study.boards.items() if not study.strongest_heuristic(own[0])
+        name for name, own in report.boards.items() if not report.strongest_heuristic(own[0])
     ]:
         yield (
             f"No heuristic has results on {listed(bare)}. Add `edgebank`: it often beats trained "
@@ -143,7 +143,7 @@ def _of_results(study: Study) -> Iterator[str]:
         )
     easy = [
         name
-        for name, own in study.boards.items()
+        for name, own in report.boards.items()
         if all(each.negatives.startswith("random") for each in own)
     ]
     if easy:
@@ -152,7 +152,7 @@ def _of_results(study: Study) -> Iterator[str]:
             "`historical`."
         )
     if dense := _distinct(
-        f"{cell.model} on {cell.dataset.name}" for cell in study.contents.cells if cell.too_dense
+        f"{cell.model} on {cell.dataset.name}" for cell in report.contents.cells if cell.too_dense
     ):
         yield f"Not ranked against all nodes, because of `max_dense_pairs`: {listed(dense)}."
     if filled := _distinct(
@@ -161,8 +161,8 @@ def _of_results(study: Study) -> Iterator[str]:
         yield f"Some negatives are random because their pool ran short: {listed(filled)}."
 
 
-def provenance(study: Study) -> Iterator[Part]:
-    manifest, results = study.contents.manifest, study.tables.results
+def provenance(report: ReportData) -> Iterator[Part]:
+    manifest, results = report.contents.manifest, report.tables.results
     rows = [
         [each.title, each.checksum, f"{each.nodes:,}", f"{each.events:,}"]
         for each in manifest.datasets
@@ -177,7 +177,7 @@ def provenance(study: Study) -> Iterator[Part]:
         )
     usages = [
         usage
-        for run in study.contents.trials
+        for run in report.contents.trials
         if run.record
         for usage in (run.record.training_usage, run.record.evaluation_usage)
         if usage
@@ -192,7 +192,7 @@ def provenance(study: Study) -> Iterator[Part]:
     )
     lines += [
         f"{each['label']} is the code {each['code']}, kept in models/."
-        for each in study.config["models"]
+        for each in report.config["models"]
         if each.get("code")
     ]
     yield from (Text(line, "note") for line in lines)
@@ -208,6 +208,6 @@ def provenance(study: Study) -> Iterator[Part]:
         yield Group("Checksums of the negatives", [table], folded=True)
     yield Group(
         "The resolved config",
-        [Text(json.dumps(study.config, indent=1, ensure_ascii=False), "code")],
+        [Text(json.dumps(report.config, indent=1, ensure_ascii=False), "code")],
         folded=True,
     )

@@ -53,7 +53,7 @@ class Axis(NamedTuple):
     whole: bool = False
 
 
-class Painter:
+class Plotter:
     def __init__(self, models: Sequence[str], references: Collection[str], pdf: bool) -> None:
         self._formats = ["svg", *["pdf"] * pdf]
         competitors = [each for each in models if each not in references]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tgsweep.data.samplers import Negatives
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.data.sampling_config import Negatives
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.caveats import departures
-from tgsweep.reporting.study import Study, counted, listed, metric_name
+from tgsweep.reporting.report_data import ReportData, counted, listed, metric_name
 
 _ALL = 10**6  # names in a list: a method leaves none out
 _TIES = {
@@ -33,20 +33,20 @@ _POOLS = {
 }
 
 
-def methods(study: Study) -> str:
-    version = study.contents.manifest.versions["tgsweep"]
-    sentences = [f"We ran {listed(study.contents.models, _ALL)} with tgsweep {version}."]
-    if study.boards:
-        sentences += [*_data(study), *_selection(study), *_evaluation(study)]
+def methods(report: ReportData) -> str:
+    version = report.contents.manifest.versions["tgsweep"]
+    sentences = [f"We ran {listed(report.contents.models, _ALL)} with tgsweep {version}."]
+    if report.boards:
+        sentences += [*_data(report), *_selection(report), *_evaluation(report)]
     if probes := list(
-        dict.fromkeys(each["name"].replace("_", " ") for each in study.config.get("probes", ()))
+        dict.fromkeys(each["name"].replace("_", " ") for each in report.config.get("probes", ()))
     ):
         sentences.append(
             f"We probed for {listed(probes, _ALL)} (Hayes et al., arXiv:2510.09416). Each verdict "
             "compares one statistic, averaged over training seeds and then over graphs, with two "
             "fixed thresholds."
         )
-    return " ".join([*sentences, *departures(study)])
+    return " ".join([*sentences, *departures(report)])
 
 
 def _by_dataset(phrases: dict[str, str]) -> str:
@@ -60,13 +60,13 @@ def _by_dataset(phrases: dict[str, str]) -> str:
     )
 
 
-def _data(study: Study) -> Iterator[str]:
-    sizes = study.tables.novelty.groupby(["dataset", "data_seed", "split"], dropna=False)[
+def _data(report: ReportData) -> Iterator[str]:
+    sizes = report.tables.novelty.groupby(["dataset", "data_seed", "split"], dropna=False)[
         "events"
     ].sum()
     means = sizes.groupby(["dataset", "split"]).mean()
     described = []
-    for source in (each for each in study.config["datasets"] if each["name"] in study.boards):
+    for source in (each for each in report.config["datasets"] if each["name"] in report.boards):
         name, seeds = source["name"], len(source.get("seeds", ()))
         split = " / ".join(f"{means[name, each]:,.0f}" for each in ("train", "val", "test"))
         facts = [f"{split} events" + " on average" * (seeds > 1)]
@@ -75,7 +75,7 @@ def _data(study: Study) -> Iterator[str]:
         facts += ["one time for each split"] * source["flatten"] + ["without duplicates"] * source[
             "deduplicate"
         ]
-        entry = study.trials[name][0].cell.dataset
+        entry = report.trials[name][0].cell.dataset
         both_ways = source.get("undirected") or entry.relations[-1].startswith("inverse of ")
         facts += ["counting each in both directions"] * bool(both_ways)
         described.append(f"{name} ({', '.join(facts)})")
@@ -83,7 +83,7 @@ def _data(study: Study) -> Iterator[str]:
         "The data were split by time into training, validation and test, never within a timestamp: "
         f"{listed(described, _ALL)}."
     )
-    if study.config["protocol"] == "strict":
+    if report.config["protocol"] == "strict":
         yield "A query saw only events strictly before its time."
     else:
         yield (
@@ -112,10 +112,10 @@ def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
     )
 
 
-def _selection(study: Study) -> Iterator[str]:
-    search: dict[str, Any] = study.config["search"]
+def _selection(report: ReportData) -> Iterator[str]:
+    search: dict[str, Any] = report.config["search"]
     records = {
-        name: [run.record for run in study.trials[name] if run.record] for name in study.boards
+        name: [run.record for run in report.trials[name] if run.record] for name in report.boards
     }
     asked = {name: own[0].spec.validation for name, own in records.items()}
     criterion = _by_dataset(
@@ -132,7 +132,7 @@ def _selection(study: Study) -> Iterator[str]:
         epochs = sorted({int(each["epochs"] or 0) for each in params if "stop_on" in each})
         most = f"{epochs[0]} to {epochs[-1]}" if len(epochs) > 1 else epochs[0]
         yield f"Training ran for at most {most} epochs, and kept the best by {by}."
-    cells = [cell for cell in study.contents.cells if not cell.case]
+    cells = [cell for cell in report.contents.cells if not cell.case]
     if budgets := sorted({cell.planned for cell in cells} - {1}):
         size = f"{budgets[0]:,} to {budgets[-1]:,}" if len(budgets) > 1 else f"{budgets[0]:,}"
         sampler = {"grid": "a grid search", "random": "a random search", "tpe": "a TPE search"}[
@@ -150,31 +150,31 @@ def _selection(study: Study) -> Iterator[str]:
         yield "No hyperparameter was searched."
 
 
-def _evaluation(study: Study) -> Iterator[str]:
-    config, rivals, ties = study.tables.evaluation, {}, {}
-    for name in study.boards:
-        cells = {run.cell.key: run.cell for run in study.trials[name]}.values()
+def _evaluation(report: ReportData) -> Iterator[str]:
+    config, rivals, ties = report.tables.evaluation, {}, {}
+    for name in report.boards:
+        cells = {run.cell.key: run.cell for run in report.trials[name]}.values()
         protocols = [
-            each for cell in cells for each in cell.protocols if isinstance(each, Protocol)
+            each for cell in cells for each in cell.protocols if isinstance(each, EvalProtocol)
         ]
         rivals[name] = ", and against ".join(
             dict.fromkeys(_rivals(each.negatives, each.filter) for each in protocols)
         )
         ties[name] = _TIES[config.ties_for(next(iter(cells)).dataset.official)[0]]
     yield f"Each test event was scored against {_by_dataset(rivals)}."
-    if study.config["protocol"] == "strict":
+    if report.config["protocol"] == "strict":
         yield "All models met the same negatives, and none of those was true at its query's time."
     yield f"The history held {', or '.join(_HISTORY[each] for each in config.history)}."
     unit = "queries" if config.averaging[0] == "event" else "the sources' own means"
     yield f"MRR and Hits@k take {_by_dataset(ties)}, and average over {unit}."
-    seeds = counted(len(study.config["seeds"]), "seed")
+    seeds = counted(len(report.config["seeds"]), "seed")
     yield (
         f"We report the mean and standard deviation over {seeds}; a model without randomness ran "
         "once."
     )
     units = {
         test["unit"]
-        for own in study.boards.values()
+        for own in report.boards.values()
         for board in own
         for test in board.tests.values()
     }

@@ -7,14 +7,23 @@ from importlib.resources import files
 
 import jinja2
 
-from tgsweep.reduce.cores import spread
+from tgsweep.reduce.parallel import run_parallel
 from tgsweep.reduce.tables import Tables
-from tgsweep.reporting import breakdown, effort, probes, shifts
-from tgsweep.reporting.answer import answer
+from tgsweep.reporting import breakdown, probes, shifts
+from tgsweep.reporting import costs as costs
 from tgsweep.reporting.caveats import caveats, provenance
 from tgsweep.reporting.figures import Figure
+from tgsweep.reporting.leaderboards import leaderboards
 from tgsweep.reporting.methods import methods
-from tgsweep.reporting.study import CHARTED_DATASETS, Group, Part, Study, Text, counted, listed
+from tgsweep.reporting.report_data import (
+    CHARTED_DATASETS,
+    Group,
+    Part,
+    ReportData,
+    Text,
+    counted,
+    listed,
+)
 from tgsweep.reporting.typeset import Table, as_latex, as_markdown
 from tgsweep.store.contents import Contents
 from tgsweep.store.schema import REPORT
@@ -43,18 +52,20 @@ def build(
     contents: Contents, tables: Tables, metric: str | None = None, pdf: bool = False
 ) -> dict[str, bytes]:
     """By path in the sweep folder."""
-    study = Study(contents, tables, metric, pdf)
-    paragraph, scorecard = methods(study), list(probes.scorecard(study))
+    report = ReportData(contents, tables, metric, pdf)
+    paragraph, scorecard = methods(report), list(probes.scorecard(report))
     sections = [
-        Group("Results", [*answer(study), *scorecard] or [Text("Nothing has been tested yet.")]),
-        Group("Why", list(_why(study))),
-        Group("Probes", list(probes.exhibits(study))),
-        Group("What to distrust", list(caveats(study))),
-        Group("Methods", [Text(paragraph), *provenance(study)]),
+        Group(
+            "Results", [*leaderboards(report), *scorecard] or [Text("Nothing has been tested yet.")]
+        ),
+        Group("Why", list(_why(report))),
+        Group("Probes", list(probes.exhibits(report))),
+        Group("What to distrust", list(caveats(report))),
+        Group("Methods", [Text(paragraph), *provenance(report)]),
     ]
     parts = list(_within(sections))
     figures = [part for part in parts if isinstance(part, Figure)]
-    drawings = spread([each.draw for each in figures], _SECONDS_PER_FIGURE * len(figures))
+    drawings = run_parallel([each.draw for each in figures], _SECONDS_PER_FIGURE * len(figures))
     drawn = dict(zip(figures, drawings, strict=True))
     states = Counter(trial.state for trial in contents.trials)
     environment = jinja2.Environment(
@@ -64,18 +75,18 @@ def build(
         files("tgsweep.reporting").joinpath("page.html").read_text("utf-8")
     )
     html = page.render(
-        study=study,
+        report=report,
         name=contents.manifest.name,
         summary=", ".join(
             [
                 counted(len(contents.models), "model"),
-                *[counted(len(study.config["datasets"]), "dataset")]
-                * bool(study.config["datasets"]),
+                *[counted(len(report.config["datasets"]), "dataset")]
+                * bool(report.config["datasets"]),
                 *(f"{counted(count, 'trial')} {state}" for state, count in states.most_common()),
             ]
         ),
         warnings=["unfinished"] * contents.unfinished
-        + ["not the strict protocol"] * (study.config["protocol"] != "strict"),
+        + ["not the strict protocol"] * (report.config["protocol"] != "strict"),
         sections=[section for section in sections if section.parts],
         title=lambda name: next((_TITLES[each] for each in _TITLES if name.startswith(each)), ""),
         kind=lambda part: type(part).__name__,
@@ -89,13 +100,13 @@ def build(
     }
 
 
-def _why(study: Study) -> Iterator[Part]:
-    for place, (dataset, boards) in enumerate(study.boards.items()):
+def _why(report: ReportData) -> Iterator[Part]:
+    for place, (dataset, boards) in enumerate(report.boards.items()):
         main = boards[0]
-        leading = [breakdown.slices(study, main), *breakdown.significance(study, main)]
+        leading = [breakdown.slices(report, main), *breakdown.significance(report, main)]
         parts: list[Part] = [*leading]
         if place < CHARTED_DATASETS and main.competitors:
-            if len(charted := study.charted(main)) < len(main.models):
+            if len(charted := report.charted(main)) < len(main.models):
                 parts.insert(
                     0,
                     Text(
@@ -105,18 +116,18 @@ def _why(study: Study) -> Iterator[Part]:
                     ),
                 )
             parts += [
-                *breakdown.protocols(study, boards),
-                *breakdown.over_time(study, main),
-                *breakdown.calibration(study, boards),
-                *effort.costs(study, main),
-                *effort.curves(study, main),
-                *effort.search(study, main),
+                *breakdown.protocols(report, boards),
+                *breakdown.over_time(report, main),
+                *breakdown.calibration(report, boards),
+                *costs.costs(report, main),
+                *costs.curves(report, main),
+                *costs.search(report, main),
             ]
         parts.sort(key=lambda part: isinstance(part, Table) and part not in leading)
         yield Group(dataset, parts, folded=place > 0)
-    if len(study.boards) > CHARTED_DATASETS:
+    if len(report.boards) > CHARTED_DATASETS:
         yield Text(f"Only the first {CHARTED_DATASETS} datasets have charts.", "note")
-    if generated := list(shifts.exhibits(study)):
+    if generated := list(shifts.exhibits(report)):
         yield Group("By generator, against the oracle", generated, folded=True)
 
 

@@ -11,14 +11,14 @@ from tgsweep.probes.catalog import PROBES
 from tgsweep.reduce.scorecard import PROTOCOLS, caption_of, notes_on, verdicts
 from tgsweep.reduce.significance import ALPHA, permute
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.study import Group, Part, Study, Text
+from tgsweep.reporting.report_data import Group, Part, ReportData, Text
 from tgsweep.reporting.typeset import Table
 
 _TONES = {"yes": "good", "limited": "fair", "no": "bad"}
 
 
-def scorecard(study: Study) -> Iterator[Part]:
-    if (card := study.tables.scorecard).empty:
+def scorecard(report: ReportData) -> Iterator[Part]:
+    if (card := report.tables.scorecard).empty:
         return
     cells = verdicts(card).T
     rows = [[model, *own] for model, *own in cells.itertuples()]
@@ -33,9 +33,9 @@ def scorecard(study: Study) -> Iterator[Part]:
     yield Group("What each model learns", parts)
 
 
-def exhibits(study: Study) -> Iterator[Part]:
-    card, strict = study.tables.scorecard, study.config["protocol"] == "strict"
-    for name, own in study.tables.probes.groupby("probe", sort=False):
+def exhibits(report: ReportData) -> Iterator[Part]:
+    card, strict = report.tables.scorecard, report.config["protocol"] == "strict"
+    for name, own in report.tables.probes.groupby("probe", sort=False):
         probe, parts = PROBES[str(name)], list[Part]()
         if len(statistics := card["statistic"][card["probe"] == name].dropna().unique()):
             parts.append(Text(f"Judged by: {'; or '.join(statistics)}.", "note"))
@@ -45,16 +45,16 @@ def exhibits(study: Study) -> Iterator[Part]:
             parts.append(
                 Group(
                     "",
-                    [Figure(str(name), "", partial(study.painter.lines, points, x, y))],
+                    [Figure(str(name), "", partial(report.plotter.lines, points, x, y))],
                     hidden=True,
                 )
             )
             panels = points.groupby("panel", sort=False)
             parts += (
-                Figure("", caption, partial(study.painter.lines, panel, x, y))
+                Figure("", caption, partial(report.plotter.lines, panel, x, y))
                 for _, panel in panels
             )
-        title = f"{name}, {PROTOCOLS[study.config['protocol']]}"
+        title = f"{name}, {PROTOCOLS[report.config['protocol']]}"
         tables = [
             _table(part, probe, pivot, f"{name}-{pivot.name}", title)
             for pivot in probe.pivots
@@ -74,19 +74,20 @@ def _joined(table: pd.DataFrame, columns: tuple[str, ...]) -> "pd.Series[str]":
 
 
 def _table(
-    readings: pd.DataFrame, probe: type[Probe], pivot: Pivot, file: str, title: str
+    measurements: pd.DataFrame, probe: type[Probe], pivot: Pivot, file: str, title: str
 ) -> Table:
-    readings = readings.assign(
-        row=_joined(readings, ("model", *pivot.rows)), column=_joined(readings, pivot.columns)
+    measurements = measurements.assign(
+        row=_joined(measurements, ("model", *pivot.rows)),
+        column=_joined(measurements, pivot.columns),
     )
-    order = readings.assign(
-        rank=readings["measure"].map(pivot.measures.index),
-        number=pd.to_numeric(readings["group"], errors="coerce"),
+    order = measurements.assign(
+        rank=measurements["measure"].map(pivot.measures.index),
+        number=pd.to_numeric(measurements["group"], errors="coerce"),
     )
     keys = ["rank", *["size"] * ("size" in pivot.columns), "number"]
     columns = list(order.sort_values(keys, kind="stable")["column"].unique())
     rows = []
-    for name, own in readings.groupby("row", sort=False):
+    for name, own in measurements.groupby("row", sort=False):
         cells = dict(list(own.groupby("column")))
         rows.append(
             [str(name), *(_cell(cells, column, probe.contrasts.get(column)) for column in columns)]
@@ -118,19 +119,21 @@ def _cell(cells: dict[Any, pd.DataFrame], column: str, against: str | None) -> s
     return text
 
 
-def _points(readings: pd.DataFrame, chart: Chart, strict: bool) -> tuple[pd.DataFrame, Axis, Axis]:
-    readings = readings[readings["measure"].isin([chart.measure, *chart.references])]
-    ticks = readings[chart.x].astype(str)
+def _points(
+    measurements: pd.DataFrame, chart: Chart, strict: bool
+) -> tuple[pd.DataFrame, Axis, Axis]:
+    measurements = measurements[measurements["measure"].isin([chart.measure, *chart.references])]
+    ticks = measurements[chart.x].astype(str)
     numbers = pd.to_numeric(ticks, errors="coerce")
     points = pd.DataFrame(
         {
-            "panel": _joined(readings, chart.panels),
-            "model": readings["model"].where(
-                readings["measure"] == chart.measure, readings["measure"]
+            "panel": _joined(measurements, chart.panels),
+            "model": measurements["model"].where(
+                measurements["measure"] == chart.measure, measurements["measure"]
             ),
-            "dash": readings[chart.dashes] if chart.dashes else "",
+            "dash": measurements[chart.dashes] if chart.dashes else "",
             "x": numbers if numbers.notna().all() else ticks.factorize()[0],
-            "y": readings["value"],
+            "y": measurements["value"],
             "tick": ticks.str.replace(", deduplicated", ",\ndedup."),
         }
     )

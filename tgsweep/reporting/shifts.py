@@ -7,14 +7,14 @@ import pandas as pd
 
 from tgsweep.reduce.oracle import QUESTION, oracles
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.study import Group, Part, Study
+from tgsweep.reporting.report_data import Group, Part, ReportData
 from tgsweep.reporting.typeset import Table
 from tgsweep.store.contents import Contents
 
 
-def exhibits(study: Study) -> Iterator[Part]:
+def exhibits(report: ReportData) -> Iterator[Part]:
     """For each generator, under the first protocol that ranks all nodes."""
-    contents, results = study.contents, study.tables.results
+    contents, results = report.contents, report.tables.results
     labels = oracles(contents)
     results = results[(results["split"] == "test") & (results["negatives"] == "all")]
     own = results[results["model"].isin(labels)]
@@ -45,7 +45,7 @@ def exhibits(study: Study) -> Iterator[Part]:
             yield _table(f"{generator}-signals", f"MRR by signal {protocol}", signals, "slice")
         if len(timed := mrr[mrr["slice"].str.startswith("time:")]):
             yield Group(
-                "", [Figure(f"{generator}-by-time", "", _figure(timed, study))], hidden=True
+                "", [Figure(f"{generator}-by-time", "", _figure(timed, report))], hidden=True
             )
     yield _runtimes(contents, results)
 
@@ -90,8 +90,8 @@ def _runtimes(contents: Contents, results: pd.DataFrame) -> Table:
     return Table("runtime", caption, ["model", *datasets], rows)
 
 
-def _figure(timed: pd.DataFrame, study: Study) -> Callable[[], dict[str, bytes]]:
-    contents = study.contents
+def _figure(timed: pd.DataFrame, report: ReportData) -> Callable[[], dict[str, bytes]]:
+    contents = report.contents
     time = timed["slice"].str.removeprefix("time:").astype(int)
     truths = {
         each.name: contents.folder.truth(each.checksum) for each in contents.manifest.datasets
@@ -101,4 +101,4 @@ def _figure(timed: pd.DataFrame, study: Study) -> Callable[[], dict[str, bytes]]
         f"{now}\n{signals[name][now]}" for name, now in zip(timed["dataset"], time, strict=True)
     ]
     points = timed.assign(panel=timed["dataset"], x=time, y=100 * timed["value"], tick=ticks)
-    return partial(study.painter.lines, points, Axis("timestamp"), Axis("test MRR (%)"))
+    return partial(report.plotter.lines, points, Axis("timestamp"), Axis("test MRR (%)"))

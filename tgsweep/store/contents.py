@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from tgsweep.evaluation.protocol import Protocol
-from tgsweep.probes.catalog import Exam
+from tgsweep.evaluation.protocol import EvalProtocol
+from tgsweep.probes.catalog import ProbeTask
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import Cell, Configuration, Record, State
 
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
         if self.record.error:
             return "failed"
         if self.selected:
-            return "done" if all(map(self.record.has_taken, self.cell.protocols)) else "pending"
+            return "done" if all(map(self.record.is_evaluated, self.cell.protocols)) else "pending"
         if self.configuration.pruned_at:
             return "pruned"
         return "done" if self.record.reaches(None) else "pending"
@@ -52,15 +52,15 @@ class Contents:
         pending = any(trial.state == "pending" for trial in self.trials)
         return pending or any(cell.unproposed for cell in self.cells)
 
-    def runs(self, cell: Cell, protocol: Protocol | Exam) -> list[Trial]:
+    def runs(self, cell: Cell, protocol: EvalProtocol | ProbeTask) -> list[Trial]:
         """The selected configuration's, or none if one is missing: no mean drops a failed seed."""
         runs = [trial for trial in self._trials[cell.key] if trial.selected]
-        return runs if all(run.record and run.record.has_taken(protocol) for run in runs) else []
+        return runs if all(run.record and run.record.is_evaluated(protocol) for run in runs) else []
 
-    def tested(self) -> Iterator[tuple[Protocol, list[Trial]]]:
+    def tested(self) -> Iterator[tuple[EvalProtocol, list[Trial]]]:
         for cell in self.cells:
             for protocol in cell.protocols:
-                if isinstance(protocol, Protocol) and (runs := self.runs(cell, protocol)):
+                if isinstance(protocol, EvalProtocol) and (runs := self.runs(cell, protocol)):
                     yield protocol, runs
 
     @cached_property

@@ -14,15 +14,15 @@ from pydantic import BaseModel, ValidationError
 from tgsweep.data.dataset import Dataset
 from tgsweep.errors import InputError, nearest
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.graph.truth import Truth
-from tgsweep.models.plugins.code import Code
-from tgsweep.probes.catalog import Exam, Readings
+from tgsweep.models.plugins.source import ModelSource
+from tgsweep.probes.catalog import Measurements, ProbeTask
 from tgsweep.settings import digest
 from tgsweep.store import parquet
-from tgsweep.store.schema import FORMAT, REPORT, TABLES, Away, Cell, Manifest, Record
+from tgsweep.store.schema import FORMAT, REPORT, TABLES, Cell, Manifest, Record, RemoteJob
 
-_MANIFEST, _AWAY, _LOCK, _ESTIMATE = "sweep.json", "away.json", ".lock", ".estimate"
+_MANIFEST, _REMOTE_JOB, _LOCK, _ESTIMATE = "sweep.json", "away.json", ".lock", ".estimate"
 
 
 class SweepFolder:
@@ -47,17 +47,17 @@ class SweepFolder:
 
     @property
     def resume_command(self) -> str:
-        address = ["--address", away.cluster] if (away := self.away()) else []
+        address = ["--address", remote_job.cluster] if (remote_job := self.remote_job()) else []
         return shlex.join(["tgsweep", "resume", str(self.shown_path), *address])
 
-    def away(self) -> Away | None:
-        return self._read(_AWAY, Away) if (self.path / _AWAY).exists() else None
+    def remote_job(self) -> RemoteJob | None:
+        return self._read(_REMOTE_JOB, RemoteJob) if (self.path / _REMOTE_JOB).exists() else None
 
-    def save_away(self, away: Away | None) -> None:
-        if away:
-            self._save(_AWAY, away)
+    def save_remote_job(self, remote_job: RemoteJob | None) -> None:
+        if remote_job:
+            self._save(_REMOTE_JOB, remote_job)
         else:
-            (self.path / _AWAY).unlink()
+            (self.path / _REMOTE_JOB).unlink()
 
     def seconds_left(self) -> float | None:
         """As the running driver last estimated."""
@@ -187,17 +187,20 @@ class SweepFolder:
     def drop_paused_checkpoint(self, trial: str) -> None:
         (self.path / f"checkpoints/{trial}.paused.pt").unlink(missing_ok=True)
 
-    def has_predictions(self, trial: str, protocol: Protocol | Exam) -> bool:
+    def has_predictions(self, trial: str, protocol: EvalProtocol | ProbeTask) -> bool:
         return (self.path / _predictions_name(trial, protocol)).exists()
 
-    def predictions(self, trial: str, protocol: Protocol) -> Predictions:
+    def predictions(self, trial: str, protocol: EvalProtocol) -> Predictions:
         return Predictions(**parquet.decode(self.path / _predictions_name(trial, protocol)))
 
-    def readings(self, trial: str, exam: Exam) -> Readings:
-        return Readings(**parquet.decode(self.path / _predictions_name(trial, exam)))
+    def measurements(self, trial: str, probe_task: ProbeTask) -> Measurements:
+        return Measurements(**parquet.decode(self.path / _predictions_name(trial, probe_task)))
 
     def save_predictions(
-        self, trial: str, protocol: Protocol | Exam, predictions: Predictions | Readings
+        self,
+        trial: str,
+        protocol: EvalProtocol | ProbeTask,
+        predictions: Predictions | Measurements,
     ) -> None:
         self.write(_predictions_name(trial, protocol), parquet.encode(vars(predictions)))
 
@@ -213,10 +216,10 @@ class SweepFolder:
             for name, content in parquet.encode_dataset(dataset).items():
                 self.write(f"data/{dataset.checksum}/{name}", content)
 
-    def code(self, model: str) -> Code:
-        return self._read(f"models/{model}.json", Code)
+    def code(self, model: str) -> ModelSource:
+        return self._read(f"models/{model}.json", ModelSource)
 
-    def save_code(self, code: Code) -> None:
+    def save_code(self, code: ModelSource) -> None:
         self._save(f"models/{code.id}.json", code)
 
     def _save(self, name: str, content: BaseModel) -> None:
@@ -231,5 +234,5 @@ class SweepFolder:
             ) from error
 
 
-def _predictions_name(trial: str, protocol: Protocol | Exam) -> str:
+def _predictions_name(trial: str, protocol: EvalProtocol | ProbeTask) -> str:
     return f"predictions/{trial}/{protocol.key}.parquet"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tgsweep.data.dataset import Dataset, Ragged, Stream
-from tgsweep.data.samplers import Lesson
+from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.graph.events import Events
 from tgsweep.graph.truth import Truth
 
@@ -63,7 +63,7 @@ def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
         "val_time": dataset.val_time,
         "test_time": dataset.test_time,
         "undirected": stream.undirected,
-        "lesson": dataset.lesson.model_dump(),
+        "lesson": dataset.probe_training.model_dump(),
     }
     return {**files, "dataset.json": json.dumps(about, indent=1).encode()}
 
@@ -84,8 +84,13 @@ def decode_dataset(folder: Path) -> Dataset:
         truth=decode_truth(folder),
         undirected=about.get("undirected", False),
     )
-    times, lesson = (about["val_time"], about["test_time"]), Lesson(**about.get("lesson", {}))
-    return Dataset(stream, *times, given, held_out=nodes.get("held_out"), lesson=lesson)
+    times, probe_training = (
+        (about["val_time"], about["test_time"]),
+        ProbeTraining(**about.get("lesson", {})),
+    )
+    return Dataset(
+        stream, *times, given, held_out=nodes.get("held_out"), probe_training=probe_training
+    )
 
 
 def decode_truth(folder: Path) -> Truth | None:

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from tgsweep.data.samplers import Negatives
-from tgsweep.data.times import Clock
-from tgsweep.evaluation.protocol import EvaluationConfig, Protocol
-from tgsweep.probes.catalog import Exam
+from tgsweep.data.sampling_config import Negatives
+from tgsweep.data.tables.times import Clock
+from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig
+from tgsweep.probes.catalog import ProbeTask
 from tgsweep.settings import Scalar
 from tgsweep.training.summary import Training
 from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
@@ -89,7 +89,7 @@ class Cell(BaseModel):
     model: str  # its label
     seeds: list[int | None]
     planned: int  # configurations, once all have been proposed
-    protocols: list[Protocol | Exam]  # that the selected one is evaluated under
+    protocols: list[EvalProtocol | ProbeTask]  # that the selected one is evaluated under
     too_dense: bool = False  # `max_dense_pairs` took out the ranking against all nodes
     configurations: list[Configuration] = []
     selected: int | None = None
@@ -110,18 +110,18 @@ class Cell(BaseModel):
         return [] if self.selected is None else self.configurations[self.selected].trials
 
 
-class Record(BaseModel):
+class Record(BaseModel, serialize_by_alias=True):
     spec: TrialSpec
     finished: float = 0.0  # Unix time at which training ended
     training: Training | None = None
     training_usage: Usage | None = None
     evaluations: dict[str, Evaluation] = {}  # by protocol key
-    exams: list[str] = []  # the keys of those whose readings are stored
+    probe_tasks: list[str] = Field([], alias="exams")  # keys of those with stored measurements
     evaluation_usage: Usage | None = None
     error: str | None = None  # of the latest job
 
-    def has_taken(self, protocol: Protocol | Exam) -> bool:
-        return protocol.key in self.evaluations or protocol.key in self.exams
+    def is_evaluated(self, protocol: EvalProtocol | ProbeTask) -> bool:
+        return protocol.key in self.evaluations or protocol.key in self.probe_tasks
 
     @property
     def validation(self) -> float | None:
@@ -137,7 +137,7 @@ class Record(BaseModel):
         return (self.error or "").partition("\n")[0]
 
 
-class Away(BaseModel):
+class RemoteJob(BaseModel):
     """Where a folder is being run, until it has been brought back."""
 
     cluster: str  # the path of its file

@@ -7,20 +7,20 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tgsweep.models.catalog import entry_of
+from tgsweep.models.plugins.registry import entry_of
 from tgsweep.store.folder import SweepFolder
-from tgsweep.store.ledger import Ledger
+from tgsweep.store.job_results import JobResults
 from tgsweep.store.schema import Cell, Record
-from tgsweep.sweep.backlog import FIRST, Backlog, Bundle
-from tgsweep.sweep.cluster import Cluster
-from tgsweep.sweep.config import ATTEMPTS
-from tgsweep.sweep.config_file import stored_config
+from tgsweep.sweep.config.loading import stored_config
+from tgsweep.sweep.config.schema import ATTEMPTS
+from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.progress import Kind, Listener, Progress
-from tgsweep.sweep.pursuit import Pursuit
+from tgsweep.sweep.search.cell_search import CellSearch
+from tgsweep.sweep.workers.job_queue import FIRST, Bundle, JobQueue
 from tgsweep.trial.spec import Job, Outcome
 
 if TYPE_CHECKING:
-    from tgsweep.sweep.shards import Shards
+    from tgsweep.sweep.workers.shards import Shards
 
 _SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_ESTIMATES = 0.1, 5
 _LOSSES = {
@@ -37,73 +37,78 @@ class Driver:
         self._folder, self._listener, self._on_trial = folder, listener, on_trial
         manifest = folder.manifest()
         self._config = stored_config(folder)
-        self._waiters: dict[Hashable, list[Pursuit]] = {}  # by job, as are the next two
+        self._waiters: dict[Hashable, list[CellSearch]] = {}  # by job, as are the next two
         self._failed: set[Hashable] = set()  # in this run; not tried again until the next
-        self._setbacks: Counter[Hashable] = Counter()
+        self._retries: Counter[Hashable] = Counter()
         self._said: set[str] = set()
-        self._ledger = Ledger(folder)
+        self._job_results = JobResults(folder)
 
         cells = [folder.cell(key) for key in manifest.cells]
         self._progress = Progress(
             trials=sum(cell.planned * len(cell.seeds) for cell in cells),
             tests=sum(len(cell.seeds) for cell in cells),
         )
-        self._backlog = Backlog(cell.dataset.checksum for cell in cells)
+        self._job_queue = JobQueue(cell.dataset.checksum for cell in cells)
         self._unfinished = Counter(cell.dataset.checksum for cell in cells)  # cells, by dataset
-        self._pursuits = [
-            Pursuit(cell, self._config, folder, self._ledger, self._progress) for cell in cells
+        self._searches = [
+            CellSearch(cell, self._config, folder, self._job_results, self._progress)
+            for cell in cells
         ]
 
     def run(self, cluster: Cluster) -> None:
-        for pursuit in self._pursuits:
-            self._advance(pursuit)
-        if self._backlog:  # a finished sweep needs no cluster
+        for search in self._searches:
+            self._advance(search)
+        if self._job_queue:  # a finished sweep needs no cluster
             self._listener.update(self._progress)
             with cluster.connected():
-                self._work_off_backlog(autoscaled=not cluster.embedded)
+                self._run_jobs(autoscaled=not cluster.embedded)
 
-    def _advance(self, pursuit: Pursuit) -> None:
+    def _advance(self, search: CellSearch) -> None:
         """Queues the cell's next jobs that the folder does not already answer."""
-        while not pursuit.waiting:
-            if (jobs := next(pursuit.stages, None)) is None:
-                self._unfinished[pursuit.cell.dataset.checksum] -= 1
+        while not search.waiting:
+            if (jobs := next(search.stages, None)) is None:
+                self._unfinished[search.cell.dataset.checksum] -= 1
                 return
             bundles: dict[Hashable, Bundle] = {}
             for job in jobs:
                 key = _key(job)
-                if key not in self._waiters and (key in self._failed or self._ledger.answers(job)):
+                if key not in self._waiters and (
+                    key in self._failed or self._job_results.is_done(job)
+                ):
                     self._count(job)
                     continue
                 if key not in self._waiters:
                     bundles.setdefault(_shared_work(job) or key, []).append(job)
-                self._waiters.setdefault(key, []).append(pursuit)
-                pursuit.waiting += 1
+                self._waiters.setdefault(key, []).append(search)
+                search.waiting += 1
             # Models take turns, so that each one's speed is soon known.
             for place, bundle in enumerate(bundles.values()):
-                self._backlog.push(bundle, (not bundle[0].protocols, place))
+                self._job_queue.push(bundle, (not bundle[0].protocols, place))
 
-    def _work_off_backlog(self, autoscaled: bool) -> None:
-        from tgsweep.sweep.shards import Shards  # Ray is imported once it has been set up
-        from tgsweep.sweep.workers import Workers
+    def _run_jobs(self, autoscaled: bool) -> None:
+        from tgsweep.sweep.workers.router import WorkerPools
+        from tgsweep.sweep.workers.shards import Shards  # Ray is imported once it has been set up
 
         resources, updated, estimated = self._config.resources, 0.0, 0.0
 
         def prepare(ticket: Job) -> tuple[Job, list[Any]]:
-            job = replace(self._ledger.ready_to_send(ticket), code=entry_of(ticket.spec.model).code)
+            job = replace(
+                self._job_results.ready_to_send(ticket), code=entry_of(ticket.spec.model).code
+            )
             if resources.trial_seconds:
-                left = resources.trial_seconds - self._ledger.seconds_spent(ticket)
+                left = resources.trial_seconds - self._job_results.seconds_spent(ticket)
                 job = replace(job, time_limit=max(1e-9, left))
             if resources.trial_memory_gb:
                 job = replace(job, memory_limit_mb=1000 * resources.trial_memory_gb)
-            if self._setbacks[_key(ticket)] == ATTEMPTS - 1:  # in case capture is the cause
+            if self._retries[_key(ticket)] == ATTEMPTS - 1:  # in case capture is the cause
                 job = replace(job, eager_because="its earlier attempts were lost")
             return job, shards.inputs(job)
 
         with (
             closing(Shards(self._folder.path)) as shards,
-            closing(Workers(resources, self._backlog, self._notify, autoscaled)) as workers,
+            closing(WorkerPools(resources, self._job_queue, self._notify, autoscaled)) as workers,
         ):
-            shards.load(self._backlog.next_for([])[0].spec.data)  # while the workers start
+            shards.load(self._job_queue.next_for([])[0].spec.data)  # while the workers start
             while workers.busy:
                 workers.resize()
                 workers.hand_out(prepare)
@@ -120,23 +125,23 @@ class Driver:
 
     def _receive(self, job: Job, outcome: Outcome, shards: "Shards") -> None:
         key = _key(job)
-        if outcome.setback:
-            if outcome.setback == "data lost":
+        if outcome.retry_reason:
+            if outcome.retry_reason == "data lost":
                 shards.forget(job.spec.data)
-            self._setbacks[key] += outcome.setback != "displaced"
-            if self._setbacks[key] < ATTEMPTS:
-                self._backlog.push([job], FIRST)
+            self._retries[key] += outcome.retry_reason != "displaced"
+            if self._retries[key] < ATTEMPTS:
+                self._job_queue.push([job], FIRST)
                 return
-            outcome.error = f"{_LOSSES[outcome.setback]} {ATTEMPTS} times: {outcome.error}"
+            outcome.error = f"{_LOSSES[outcome.retry_reason]} {ATTEMPTS} times: {outcome.error}"
         if (gpu := outcome.usage and outcome.usage.gpu) and gpu.eager_because:
             label = self._waiters[key][0].cell.model
             self._notify(f"{label} runs eagerly, and so more slowly: {gpu.eager_because}.")
-        record = self._ledger.enter(job, outcome)
-        del self._setbacks[key]  # progress has been made
+        record = self._job_results.save(job, outcome)
+        del self._retries[key]  # progress has been made
         if outcome.error:
             self._failed.add(key)
         elif not (job.protocols or record.reaches(job.epochs)):
-            self._backlog.push([job], FIRST)  # it paused for a checkpoint
+            self._job_queue.push([job], FIRST)  # it paused for a checkpoint
             return
         usage = record.evaluation_usage if job.protocols else record.training_usage
         if usage and not (outcome.error or job.epochs):
@@ -144,10 +149,10 @@ class Driver:
         waiters = self._waiters.pop(key)
         if not job.protocols and (record.error or record.reaches(None)):
             self._on_trial(record, waiters[0].cell)
-        for pursuit in waiters:
+        for search in waiters:
             self._count(job)
-            pursuit.waiting -= 1
-            self._advance(pursuit)
+            search.waiting -= 1
+            self._advance(search)
         if not self._unfinished[job.spec.data]:
             shards.forget(job.spec.data)
 

@@ -11,18 +11,18 @@ import torch
 from joblib import cpu_count
 
 from tgsweep.data.dataset import Dataset
-from tgsweep.data.shards import Shard, Task
+from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError, InputError, UnusableGpuError
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.store.schema import Cell
-from tgsweep.sweep.config import SweepConfig
-from tgsweep.sweep.model_entry import ModelEntry
-from tgsweep.sweep.plan import Loaded, plan_cells, subject_of
-from tgsweep.sweep.search import Point, Search
+from tgsweep.sweep.config.model_entry import ModelEntry
+from tgsweep.sweep.config.schema import SweepConfig
+from tgsweep.sweep.planning.cells import Loaded, model_of, plan_cells
+from tgsweep.sweep.search.study import Point, Search
 from tgsweep.training.capture import CapturedPasses
 from tgsweep.trial.device import keep_freed_memory, seeded_apart
 from tgsweep.trial.gpu import GPU, start_gpu
-from tgsweep.trial.spec import Job, TaskKey, TrialSpec
+from tgsweep.trial.spec import EvalSetKey, Job, TrialSpec
 from tgsweep.trial.timing import Cost, measure_cost
 
 _CPU = torch.device("cpu")
@@ -49,13 +49,13 @@ class _Bench:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self._host, self._given = Shard.build(dataset), dataset.given_negatives
         self._shard, self._device = to_device(to_arrays(self._host), device), device
-        self._tasks: dict[TaskKey, Task] = {}
+        self._eval_sets: dict[EvalSetKey, EvalSet] = {}
 
     def cost(self, test: Job) -> Cost:
-        for key in {*test.tasks, *Job(test.spec).tasks} - self._tasks.keys():
-            task = Task.build(self._host, *key, self._given)
-            self._tasks[key] = to_device(to_arrays(task), self._device)
-        measure = partial(measure_cost, test, self._shard, self._tasks)
+        for key in {*test.eval_sets, *Job(test.spec).eval_sets} - self._eval_sets.keys():
+            eval_set = EvalSet.build(self._host, *key, self._given)
+            self._eval_sets[key] = to_device(to_arrays(eval_set), self._device)
+        measure = partial(measure_cost, test, self._shard, self._eval_sets)
         if self._device == _CPU:
             return measure()
         with torch.cuda.stream(torch.cuda.Stream(GPU)):  # the default one cannot be captured
@@ -108,7 +108,7 @@ def _rows(
     for dataset, cells in plan_cells(config, datasets):
         bench_on = cache(partial(_Bench, dataset))
         for cell in cells:
-            on_gpu = has_gpu and config.resources.wants_gpu(subject_of(cell, config)[0].config)
+            on_gpu = has_gpu and config.resources.wants_gpu(model_of(cell, config)[0].config)
             if (kind := (cell.dataset.name, cell.model)) not in timings:
                 on_timing(f"{cell.model} on {cell.dataset.name}")
                 bench = bench_on(GPU if on_gpu else _CPU)
@@ -127,7 +127,7 @@ def _rows(
 
 
 def _time(config: SweepConfig, cell: Cell, bench: _Bench, epochs: int | None) -> _Timing:
-    model, validation = subject_of(cell, config)
+    model, validation = model_of(cell, config)
 
     def seconds(params: Point) -> tuple[float, float]:
         spec = TrialSpec(

@@ -22,8 +22,8 @@ from tgsweep.evaluation.steps import (
     Rows,
     Step,
     StepFunction,
+    Stepper,
     StepState,
-    Work,
     run_exactly,
 )
 from tgsweep.graph.events import Span
@@ -39,7 +39,7 @@ _WAITING = re.compile(
 )
 
 
-class Watch(TorchDispatchMode):
+class CaptureChecker(TorchDispatchMode):
     """Notes the first operator that no graph can hold, before it can spoil a capture."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ class CapturedPasses:
         def padded_step(function: StepFunction, shape: tuple[int, int]) -> None:
             function(_padded(bounds[0], shape[0]), _padded(bounds[1], shape[1]))
 
-        def run(function: StepFunction, state: StepState) -> Work[None]:
+        def run(function: StepFunction, state: StepState) -> Stepper[None]:
             for place, shape in enumerate(shapes):
                 bounds.copy_(table[place])
                 runs[shape] += 1
@@ -111,7 +111,7 @@ class CapturedPasses:
                 if runs[shape] < WARM_UP_STEPS:
                     padded()
                 elif runs[shape] == WARM_UP_STEPS:
-                    with Watch() as watch:
+                    with CaptureChecker() as watch:
                         padded()
                     if watch.obstacle:
                         raise CaptureError(f"{watch.obstacle} waits for the GPU")

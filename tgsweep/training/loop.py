@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgsweep.data.shards import Shard, Task
+from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.metrics import measure, per_query
 from tgsweep.evaluation.protocol import Averaging, Validation
 from tgsweep.evaluation.replay import Replay, observe_split
-from tgsweep.evaluation.steps import MakePass, Work, eager_pass, finish, revealed_span
+from tgsweep.evaluation.steps import MakePass, Stepper, eager_pass, revealed_span, run_to_end
 from tgsweep.models.base import Model
 from tgsweep.models.configs import OwnLossConfig, PairwiseConfig, TrainedConfig
 from tgsweep.training.own_loss import OwnLossTrainer
@@ -35,14 +35,14 @@ def trainer_for(model: Model, shard: Shard, seed: int, make_pass: MakePass) -> T
 def train(
     model: Model,
     shard: Shard,
-    task: Task,
+    eval_set: EvalSet,
     validation: Validation,
     seed: int,
     make_pass: MakePass = eager_pass,
     paused: State | None = None,
     seconds: float = math.inf,
     epochs: int | None = None,
-) -> Work[tuple[Training, State]]:
+) -> Stepper[tuple[Training, State]]:
     """Returns the best epoch's state as it was at the end of the training split.
 
     After `seconds` or `epochs` it pauses instead: the summary has no validation value yet, and the
@@ -50,9 +50,9 @@ def train(
     """
     config, seen, begun = model.config, shard.without_held_out(), perf_counter()
     model.fit(revealed_span(seen.index, seen.spans["train"]))
-    replay = Replay(model, shard, task, validation.history, make_pass=make_pass)
+    replay = Replay(model, shard, eval_set, validation.history, make_pass=make_pass)
 
-    def validate() -> Work[dict[str, float | None]]:
+    def validate() -> Stepper[dict[str, float | None]]:
         predictions = (yield from replay.run())["time-aware"]
         averaging: Averaging = "batch" if shard.dyglib else "event"
         value = measure(predictions, validation.metric, averaging=averaging)
@@ -62,7 +62,7 @@ def train(
         return {"validation": value, "auroc": auroc}
 
     def mrr_by_relation() -> Tensor:
-        ranks = finish(replay.run())["time-aware"]
+        ranks = run_to_end(replay.run())["time-aware"]
         each = per_query("mrr", ranks.above, ranks.tied, "expected")
         total, count = (np.bincount(ranks.rel, w, model.graph.relations) for w in (each, None))
         device = shard.index.device

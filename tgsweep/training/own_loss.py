@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tgsweep.data.shards import Shard
-from tgsweep.evaluation.steps import WAIT, Rows, Step, Work, revealed, whole_timestamps
+from tgsweep.evaluation.steps import WAIT, Rows, Step, Stepper, revealed, whole_timestamps
 from tgsweep.graph.events import Span
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.models.base import Model
@@ -33,11 +33,11 @@ class OwnLossTrainer(Trainer):
             for start in range(*span, size)
         ]
 
-    def rehearse(self, step: Step) -> Callable[[], Work[None]]:
+    def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
         self._model.train()
         return partial(self._run, [step], self._events())
 
-    def _run_steps(self) -> Work[None]:
+    def _run_steps(self) -> Stepper[None]:
         steps = self.steps
         if self._config.batching == "shuffled timestamps":
             steps = [steps[place] for place in self._shuffled(len(steps)).tolist()]
@@ -52,7 +52,7 @@ class OwnLossTrainer(Trainer):
             return self._shuffled(self._span.stop)
         return torch.arange(self._span.stop, device=self._index.device)
 
-    def _run(self, steps: list[Step], events: Tensor) -> Work[None]:
+    def _run(self, steps: list[Step], events: Tensor) -> Stepper[None]:
         config, epochs_done = self._config, int(self._epoch) - 1
         for done, step in enumerate(steps, max(0, epochs_done) * len(steps)):
             if self._drawn:

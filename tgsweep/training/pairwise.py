@@ -7,15 +7,15 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from tgsweep.data.lessons import LESSONS
-from tgsweep.data.negatives import TrainingNegatives
+from tgsweep.data.negatives.probe_variants import PROBE_SAMPLERS
+from tgsweep.data.negatives.sampling import TrainingNegatives
 from tgsweep.data.shards import Shard
 from tgsweep.evaluation.scorers import pair_blocks, score_triples
 from tgsweep.evaluation.steps import (
     MakePass,
     Rows,
     Step,
-    Work,
+    Stepper,
     buffers_of,
     divide,
     eager_pass,
@@ -44,10 +44,14 @@ class PairwiseTrainer(Trainer):
         self._lookahead = int(config.timeless)  # ticks: the collapsed graph sees itself
         self._ratio = config.negative_ratio
         sampler = (config.negatives == "historical", config.replace == "both", not shard.dyglib)
-        lesson = LESSONS.get(shard.lesson.negatives)
+        probe_training = PROBE_SAMPLERS.get(shard.probe_training.negatives)
         self._negatives = index.derived(
             ("training negatives", sampler),
-            lambda: lesson(index, span) if lesson else TrainingNegatives(index, span, *sampler),
+            lambda: (
+                probe_training(index, span)
+                if probe_training
+                else TrainingNegatives(index, span, *sampler)
+            ),
         )
         self.steps = [
             step
@@ -61,11 +65,11 @@ class PairwiseTrainer(Trainer):
         self._make_pass = make_pass if model.capturable else eager_pass
         self._pass = self._make_pass(self.steps, index.device)
 
-    def rehearse(self, step: Step) -> Callable[[], Work[None]]:
+    def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
         self._model.train()
         return partial(self._make_pass([step], self._index.device), self._step, self._state)
 
-    def _run_steps(self) -> Work[None]:
+    def _run_steps(self) -> Stepper[None]:
         return self._pass(self._step, self._state)
 
     def _state(self) -> dict[str, list[Tensor]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tgsweep.evaluation.steps import WAIT, Step, Work
+from tgsweep.evaluation.steps import WAIT, Step, Stepper
 from tgsweep.graph.index import EventIndex
 from tgsweep.models.base import Model
 from tgsweep.training.adam import Adam
@@ -27,7 +27,7 @@ class Trainer(ABC):
         self._epoch = torch.zeros((), dtype=torch.int64, device=index.device)
         self._loss = torch.zeros((), dtype=torch.float64, device=index.device)
 
-    def epoch(self) -> Work[float]:
+    def epoch(self) -> Stepper[float]:
         """The mean loss of its steps."""
         self._model.train()
         self._model.reset()
@@ -61,9 +61,9 @@ class Trainer(ABC):
             set_random_state([state["random"], *state.get("gpu_random", [])])
 
     @abstractmethod
-    def rehearse(self, step: Step) -> Callable[[], Work[None]]:
+    def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
         """One step out of turn, to time it. That spoils the model for anything else."""
 
     @abstractmethod
-    def _run_steps(self) -> Work[None]:
+    def _run_steps(self) -> Stepper[None]:
         """Each adds its loss to `_loss`."""

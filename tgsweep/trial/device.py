@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tgsweep.evaluation.steps import Work
+from tgsweep.evaluation.steps import Stepper
 
 _TURN_SECONDS = 1e-3  # at least, since changing lanes costs about as much as launching a graph
 _STREAMS = 32  # that PyTorch hands out in rotation
@@ -25,7 +25,7 @@ class _Lane:
 
     def __init__(
         self,
-        work: Work[Any],
+        work: Stepper[Any],
         future: Future[Any],
         stream: torch.cuda.Stream | None,
         deterministic: bool,
@@ -77,12 +77,14 @@ class SharedDevice:
     def __init__(self, device: torch.device, threads: int = 1) -> None:
         self.device = device
         keep_freed_memory()
-        self._arrivals: queue.SimpleQueue[tuple[Work[Any], Future[Any], bool]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[Stepper[Any], Future[Any], bool]] = (
+            queue.SimpleQueue()
+        )
         self._lanes: list[_Lane] = []
         self._streams: list[torch.cuda.Stream] = []
         threading.Thread(target=self._serve, args=(threads,), daemon=True).start()
 
-    def submit[Result](self, work: Work[Result], deterministic: bool = False) -> Future[Result]:
+    def submit[Result](self, work: Stepper[Result], deterministic: bool = False) -> Future[Result]:
         """Starts it at once, beside whatever is running. With `deterministic`, a GPU uses only
         kernels whose results repeat."""
         future: Future[Result] = Future()
@@ -96,7 +98,7 @@ class SharedDevice:
                 self._admit(*self._arrivals.get())
             self._give_turn()
 
-    def _admit(self, work: Work[Any], future: Future[Any], deterministic: bool) -> None:
+    def _admit(self, work: Stepper[Any], future: Future[Any], deterministic: bool) -> None:
         try:
             lane = _Lane(work, future, self._free_stream(), deterministic)
         except RuntimeError as error:  # the GPU is lost

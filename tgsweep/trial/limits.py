@@ -2,15 +2,15 @@
 
 from time import perf_counter
 
-from tgsweep.evaluation.steps import Work
+from tgsweep.evaluation.steps import Stepper
 from tgsweep.trial.usage import peak_resident_mb
 
 _SECONDS_BETWEEN_LOOKS = 0.05  # at the memory, which means reading a file
 
 
 def limited[Result](
-    work: Work[Result], seconds: float | None, memory_mb: float | None
-) -> Work[Result]:
+    work: Stepper[Result], seconds: float | None, memory_mb: float | None
+) -> Stepper[Result]:
     """The error is raised inside the work, so that its traceback shows where that was."""
     started = looked = perf_counter()
 

@@ -9,16 +9,17 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from tgsweep.data.shards import Shard, Task
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.data.shards import EvalSet, Shard
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.replay import Replay, observe_split
-from tgsweep.evaluation.steps import MakePass, Work, eager_pass
+from tgsweep.evaluation.steps import MakePass, Stepper, eager_pass
 from tgsweep.models.base import Model
-from tgsweep.models.catalog import ORACLE, entry_of, register
-from tgsweep.probes.catalog import PROBES, Exam, Readings
-from tgsweep.probes.sitting import Sitting
+from tgsweep.models.catalog import ORACLE
+from tgsweep.models.plugins.registry import entry_of, register
+from tgsweep.probes.catalog import PROBES, Measurements, ProbeTask
+from tgsweep.probes.scorer import ProbeScorer
 from tgsweep.training.loop import train
-from tgsweep.trial.spec import Evaluation, Job, Outcome, TaskKey, TrialSpec
+from tgsweep.trial.spec import EvalSetKey, Evaluation, Job, Outcome, TrialSpec
 
 LATENCY_QUERIES, LATENCY_SECONDS = 100, 2.0
 
@@ -33,8 +34,11 @@ def build_model(spec: TrialSpec, shard: Shard) -> Model:
 
 
 def run_job(
-    job: Job, shard: Shard, tasks: Mapping[TaskKey, Task], make_pass: MakePass = eager_pass
-) -> Work[Outcome]:
+    job: Job,
+    shard: Shard,
+    eval_sets: Mapping[EvalSetKey, EvalSet],
+    make_pass: MakePass = eager_pass,
+) -> Stepper[Outcome]:
     spec, device = job.spec, shard.index.device
     if job.code:
         register(job.code)
@@ -45,14 +49,20 @@ def run_job(
     if job.protocols:
         assert state is not None
         model.load_state_dict(state)
-        if isinstance(exam := job.protocols[0], Exam):  # a probe's cell asks for nothing else
-            sitting = Sitting(model, shard, *tasks.values())
-            return Outcome(exams=[(exam, Readings.of(list(PROBES[exam.probe].examine(sitting))))])
-        protocols = tuple(each for each in job.protocols if isinstance(each, Protocol))
-        return (yield from _evaluate(model, shard, tasks, protocols, job.latencies, make_pass))
-    task, seed = tasks[job.tasks[0]], spec.seed or 0
+        if isinstance(
+            probe_task := job.protocols[0], ProbeTask
+        ):  # a probe's cell asks for nothing else
+            scorer = ProbeScorer(model, shard, *eval_sets.values())
+            return Outcome(
+                probe_tasks=[
+                    (probe_task, Measurements.of(list(PROBES[probe_task.probe].measure(scorer))))
+                ]
+            )
+        protocols = tuple(each for each in job.protocols if isinstance(each, EvalProtocol))
+        return (yield from _evaluate(model, shard, eval_sets, protocols, job.latencies, make_pass))
+    eval_set, seed = eval_sets[job.eval_sets[0]], spec.seed or 0
     training, state = yield from train(
-        model, shard, task, spec.validation, seed, make_pass, state, job.seconds, job.epochs
+        model, shard, eval_set, spec.validation, seed, make_pass, state, job.seconds, job.epochs
     )
     checkpoint = io.BytesIO()
     torch.save(state, checkpoint)
@@ -62,22 +72,22 @@ def run_job(
 def _evaluate(
     model: Model,
     shard: Shard,
-    tasks: Mapping[TaskKey, Task],
-    protocols: tuple[Protocol, ...],
+    eval_sets: Mapping[EvalSetKey, EvalSet],
+    protocols: tuple[EvalProtocol, ...],
     timed: bool,
     make_pass: MakePass,
-) -> Work[Outcome]:
+) -> Stepper[Outcome]:
     outcome = Outcome()
     for split in ("val", "test"):
         start = copy.deepcopy(model.state_dict())
         wanted = (protocol for protocol in protocols if protocol.split == split)
         # Filters differ only in what is counted, so they share one replay.
         for (history, negatives), group in groupby(wanted, lambda p: (p.history, p.negatives)):
-            by_filter, task = {each.filter: each for each in group}, tasks[split, negatives]
+            by_filter, eval_set = {each.filter: each for each in group}, eval_sets[split, negatives]
             started = perf_counter()
-            replay = Replay(model, shard, task, history, list(by_filter), make_pass)
+            replay = Replay(model, shard, eval_set, history, list(by_filter), make_pass)
             predictions = yield from replay.run()
-            throughput = len(task.facts) / (perf_counter() - started)
+            throughput = len(eval_set.facts) / (perf_counter() - started)
             p50 = p99 = None
             if timed and split == "test":
                 latencies = replay.latencies(LATENCY_QUERIES, LATENCY_SECONDS)
@@ -85,8 +95,8 @@ def _evaluate(
             for name, protocol in by_filter.items():
                 evaluation = Evaluation(
                     protocol=protocol,
-                    negatives_checksum=task.checksum,
-                    filled=task.filled,
+                    negatives_checksum=eval_set.checksum,
+                    filled=eval_set.filled,
                     scale=model.scale,
                     prevalence=model.prevalence,
                     queries_per_second=throughput,

@@ -8,15 +8,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tgsweep.data.dataset import Split
-from tgsweep.data.samplers import Negatives
+from tgsweep.data.sampling_config import Negatives
 from tgsweep.evaluation.predictions import Predictions
-from tgsweep.evaluation.protocol import Protocol, Validation
-from tgsweep.models.plugins.code import Code
-from tgsweep.probes.catalog import Exam, Readings
+from tgsweep.evaluation.protocol import EvalProtocol, Validation
+from tgsweep.models.plugins.source import ModelSource
+from tgsweep.probes.catalog import Measurements, ProbeTask
 from tgsweep.settings import Scalar, Settings, digest
 from tgsweep.training.summary import Training
 
-TaskKey = tuple[Split, Negatives]
+EvalSetKey = tuple[Split, Negatives]
 
 
 class TrialSpec(Settings):
@@ -39,23 +39,24 @@ class Job:
     """Trains the trial or, given protocols, evaluates its checkpoint under them."""
 
     spec: TrialSpec
-    protocols: tuple[Protocol | Exam, ...] = ()
+    protocols: tuple[EvalProtocol | ProbeTask, ...] = ()
     checkpoint: bytes | None = None  # to evaluate, or to go on training from
     seconds: float = math.inf  # of training, after which it pauses at the end of the epoch
     epochs: int | None = None  # in all, after which it pauses for a pruner's decision
     time_limit: float | None = None  # seconds, after which it fails
     memory_limit_mb: float | None = None  # of a CPU worker's process
-    code: Code | None = None  # of a user's model
+    code: ModelSource | None = None  # of a user's model
     latencies: bool = True  # whether a test also times single queries
     eager_because: str | None = None  # why a GPU must not capture its steps
     deterministic: bool = False  # whether a GPU uses only kernels whose results repeat
 
     @property
-    def tasks(self) -> list[TaskKey]:
+    def eval_sets(self) -> list[EvalSetKey]:
         """All that the worker is sent, so a training job never holds a test query."""
         protocols = self.protocols or (self.spec.validation.protocol,)
         keys = (
-            ("test" if isinstance(each, Exam) else each.split, each.negatives) for each in protocols
+            ("test" if isinstance(each, ProbeTask) else each.split, each.negatives)
+            for each in protocols
         )
         return list(dict.fromkeys((split, negatives) for split, negatives in keys if negatives))
 
@@ -63,7 +64,7 @@ class Job:
 class Evaluation(BaseModel):
     """How one set of predictions came about."""
 
-    protocol: Protocol
+    protocol: EvalProtocol
     negatives_checksum: str
     filled: float  # the share of negatives that are random because their pool ran short
     scale: Literal["logit", "probability", "rank"]
@@ -102,7 +103,7 @@ class Usage(BaseModel):
 
 # Why a job ended without a result, where it may succeed if it is sent again. One that was
 # displaced has done nothing wrong.
-Setback = Literal[
+RetryReason = Literal[
     "worker died",
     "device fault",
     "data lost",
@@ -118,11 +119,11 @@ class Outcome:
     training: Training | None = None
     checkpoint: bytes | None = None
     evaluations: list[tuple[Evaluation, Predictions]] = field(default_factory=list)
-    exams: list[tuple[Exam, Readings]] = field(default_factory=list)
+    probe_tasks: list[tuple[ProbeTask, Measurements]] = field(default_factory=list)
     error: str | None = None  # a one-line cause, then the traceback
     usage: Usage | None = None
     gpu_share: float | None = None  # of the GPU's memory, that this job held
-    setback: Setback | None = None
+    retry_reason: RetryReason | None = None
     spoiled_worker: bool = False  # so that it has to be replaced
 
     @property

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgsweep.data.shards import Shard, Task
-from tgsweep.evaluation.protocol import Protocol
+from tgsweep.data.shards import EvalSet, Shard
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.replay import Replay
-from tgsweep.evaluation.steps import MakePass, Step, Work, eager_pass, finish, revealed_span
+from tgsweep.evaluation.steps import MakePass, Step, Stepper, eager_pass, revealed_span, run_to_end
 from tgsweep.graph.events import Span
 from tgsweep.models.base import Model
 from tgsweep.models.configs import TrainedConfig
-from tgsweep.probes.catalog import PROBES, Exam
-from tgsweep.probes.sitting import Sitting
+from tgsweep.probes.catalog import PROBES, ProbeTask
+from tgsweep.probes.scorer import ProbeScorer
 from tgsweep.training.capture import WARM_UP_STEPS
 from tgsweep.training.loop import trainer_for
 from tgsweep.trial.run import LATENCY_QUERIES, LATENCY_SECONDS, build_model
-from tgsweep.trial.spec import Job, TaskKey
+from tgsweep.trial.spec import EvalSetKey, Job
 
 _SAMPLES = 3  # steps of a pass, spread over it since histories grow
 _LONG = 0.1  # seconds, beyond which a part of a step may stand for the whole
@@ -37,7 +37,10 @@ class Cost(NamedTuple):
 
 
 def measure_cost(
-    job: Job, shard: Shard, tasks: Mapping[TaskKey, Task], make_pass: MakePass = eager_pass
+    job: Job,
+    shard: Shard,
+    eval_sets: Mapping[EvalSetKey, EvalSet],
+    make_pass: MakePass = eager_pass,
 ) -> Cost:
     """Of the trial's training and of this job's test, with untrained weights. No score is read."""
     spec, device = job.spec, shard.index.device
@@ -48,9 +51,9 @@ def measure_cost(
         _of_pass, warm_up=WARM_UP_STEPS + 1 if captured else int(device.type != "cpu")
     )
 
-    def replay(protocol: Protocol) -> Replay:
-        task = tasks[protocol.split, protocol.negatives]
-        return Replay(model, shard, task, protocol.history, make_pass=make_pass)
+    def replay(protocol: EvalProtocol) -> Replay:
+        eval_set = eval_sets[protocol.split, protocol.negatives]
+        return Replay(model, shard, eval_set, protocol.history, make_pass=make_pass)
 
     def count_replay() -> Tensor:
         replays.append(validation)
@@ -58,39 +61,41 @@ def measure_cost(
 
     rest = _seconds(partial(model.fit, revealed_span(seen.index, seen.spans["train"])))
     validating, epoch = replay(spec.validation.protocol), 0.0
-    validation = of_pass(validating.steps, validating.rehearse)
+    validation = of_pass(validating.steps, validating.timing_step)
     replays = [validation]
     if isinstance(config, TrainedConfig):
         trainer = trainer_for(model, seen, 0, make_pass)
-        epoch = of_pass(trainer.steps, trainer.rehearse)
+        epoch = of_pass(trainer.steps, trainer.timing_step)
         epoch += replays.pop() if config.stop_on == "validation" else 0
     else:
         model.tune(count_replay)
 
-    test, protocols = 0.0, [each for each in job.protocols if isinstance(each, Protocol)]
+    test, protocols = 0.0, [each for each in job.protocols if isinstance(each, EvalProtocol)]
     # Filters differ only in what is counted, so they share one replay.
     replayed = {(each.split, each.history, each.negatives): each for each in protocols}
     for protocol in replayed.values():
         testing = replay(protocol)
-        test += of_pass(testing.steps, testing.rehearse)
+        test += of_pass(testing.steps, testing.timing_step)
         if protocol.split == "test":
             single = testing.latencies(1, 0)[0]
             test += (
                 np.clip(LATENCY_SECONDS / single, LATENCY_QUERIES // 10, LATENCY_QUERIES) * single
             )
-    if isinstance(exam := job.protocols[0], Exam):  # one with negatives replays a similar split
-        test = validation if exam.negatives else _of_exam(exam, model, shard)
+    if isinstance(
+        probe_task := job.protocols[0], ProbeTask
+    ):  # one with negatives replays a similar split
+        test = validation if probe_task.negatives else _of_probe(probe_task, model, shard)
     return Cost(epoch, rest + sum(replays), float(test))
 
 
 def _of_pass(
-    steps: list[Step], rehearse: Callable[[Step], Callable[[], Work[None]]], warm_up: int
+    steps: list[Step], timing_step: Callable[[Step], Callable[[], Stepper[None]]], warm_up: int
 ) -> float:
     def of_first(rows: Span, size: int, reveal: Span | None = None) -> float:
-        run = rehearse(Step(Span(rows.start, rows.start + size), reveal or Span(0, 0)))
+        run = timing_step(Step(Span(rows.start, rows.start + size), reveal or Span(0, 0)))
         for _ in range(warm_up):
-            finish(run())
-        return _seconds(lambda: finish(run()))
+            run_to_end(run())
+        return _seconds(lambda: run_to_end(run()))
 
     scored, total = [step.score for step in steps if step.score.size], 0.0
     of_first(scored[0], 1)  # builds what later steps look up
@@ -107,16 +112,16 @@ def _of_pass(
     return float(total)
 
 
-def _of_exam(exam: Exam, model: Model, shard: Shard) -> float:
-    sitting = Sitting(model, shard)
-    grids, pairs = PROBES[exam.probe].questions(sitting)
-    time, edges = int(sitting.time[-1]), sitting.edges[:, ::-1]
+def _of_probe(probe_task: ProbeTask, model: Model, shard: Shard) -> float:
+    scorer = ProbeScorer(model, shard)
+    grids, pairs = PROBES[probe_task.probe].questions(scorer)
+    time, edges = int(scorer.time[-1]), scorer.edges[:, ::-1]
 
     def of_pairs(size: int) -> float:
-        return _seconds(lambda: sitting.score(time, edges.take(range(size), 1, mode="wrap")))
+        return _seconds(lambda: scorer.score(time, edges.take(range(size), 1, mode="wrap")))
 
     def of_grid(sources: int, destinations: int | None = None) -> float:
-        return _seconds(lambda: sum(1 for _ in sitting.all_pairs(time, sources, destinations)))
+        return _seconds(lambda: sum(1 for _ in scorer.all_pairs(time, sources, destinations)))
 
     if not grids:
         return _of_whole(pairs, of_pairs)

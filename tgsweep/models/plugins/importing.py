@@ -13,14 +13,14 @@ from types import ModuleType
 from typing import Any
 
 from tgsweep.errors import InputError
-from tgsweep.models.plugins.code import Code
+from tgsweep.models.plugins.source import ModelSource
 
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)
 
 
-def run(code: Code) -> ModuleType:
+def run(code: ModelSource) -> ModuleType:
     if code.installed:
-        if Code.installed_as(code.module, code.name) != code:
+        if ModelSource.installed_as(code.module, code.name) != code:
             raise InputError(
                 f"the installed {code.module} is not the one that the sweep was launched with; "
                 "install the same version everywhere, or launch again"
@@ -43,7 +43,7 @@ def refuse_within_a_model_file() -> None:
 
 
 class _Sources(MetaPathFinder, Loader):
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: ModelSource) -> None:
         self.package = f"_tgsweep_{code.id.partition('@')[2]}"
         self._files = code.files
         self._own = {name.partition("/")[0].removesuffix(".py") for name in code.files}

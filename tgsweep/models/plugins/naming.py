@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 from tgsweep.errors import InputError, about, unknown
-from tgsweep.models.catalog import MODELS, register
-from tgsweep.models.plugins.code import Code, installed_models
+from tgsweep.models.catalog import MODELS
+from tgsweep.models.plugins.registry import register
+from tgsweep.models.plugins.source import ModelSource, installed_models
 
 
-def spelling(model: object) -> object:
+def model_reference(model: object) -> object:
     """A class as `file.py:Class`, and anything else as it is."""
     if not isinstance(model, type):
         return model
@@ -33,11 +34,11 @@ def resolve(name: str, folder: Path) -> tuple[str, str | None]:
     if file.endswith(".py"):
         path = (folder / Path(file).expanduser()).absolute()
         with about(name):
-            return f"{path}:{attribute}", register(Code.in_file(path, attribute))
+            return f"{path}:{attribute}", register(ModelSource.in_file(path, attribute))
     if name.endswith(".py"):
         raise InputError(f"name the class too, as in {name}:MyModel")
     if not (point := installed_models().get(name)):
         known = unknown("model", name, [*MODELS, *installed_models()])
         raise InputError(f"{known}, or one of your own as file.py:Class")
     with about(name):
-        return name, register(Code.installed_as(point.module, point.attr))
+        return name, register(ModelSource.installed_as(point.module, point.attr))

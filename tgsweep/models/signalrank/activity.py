@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.tensors import take
-from tgsweep.graph.traces import Traces
 from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.signalrank.network import Network
 from tgsweep.models.signalrank.sampling import SCORING, sample
-from tgsweep.models.signalrank.signals import Asked, Signals
+from tgsweep.models.signalrank.signals import QueryFeatures, Signals
 
 
 class Activity:
@@ -27,19 +27,19 @@ class Activity:
         """Events of one source and relation in a timestamp."""
         return self._usual / (len(self._sources) * self._graph.relations)
 
-    def log_events(self, network: Network, asked: Asked) -> Tensor:  # [Q]
+    def log_events(self, network: Network, asked: QueryFeatures) -> Tensor:  # [Q]
         # A timestamp's sources share one sample, so it can grow with their number.
         times = min(max(SCORING, int(self._usual) // self._graph.relations), 128)
         share = self._log_share(network, asked, keyed_hash(asked.past.seen), times)
         return share + self._pace(asked.past, asked.rel).log()
 
-    def loss(self, network: Network, asked: Asked) -> Tensor:
+    def loss(self, network: Network, asked: QueryFeatures) -> Tensor:
         # The sample changes with the batch. Were it the timestamp's own, as in scoring, the
         # network would learn to score down just the nodes in it.
         lot = keyed_hash(asked.past.seen, asked.src.sum())
         return -self._log_share(network, asked, lot, 1).mean()
 
-    def _log_share(self, network: Network, asked: Asked, lot: Tensor, times: int) -> Tensor:
+    def _log_share(self, network: Network, asked: QueryFeatures, lot: Tensor, times: int) -> Tensor:
         """[Q]: of the events of its relation, that each query's source has."""
         graph = self._graph
         views, view = representatives(asked.past.seen * graph.relations + asked.rel, False)
@@ -52,7 +52,7 @@ class Activity:
         others = drawn.log_sum(take(scores, view), drawn.nodes == asked.src[:, None])
         return own - own.logaddexp(others)
 
-    def _pace(self, past: Traces, rel: Tensor) -> Tensor:
+    def _pace(self, past: FactStats, rel: Tensor) -> Tensor:
         """Events of the relation to expect."""
         events, latest = past.events()
         latest = latest.float().where(events > 0, self._usual)

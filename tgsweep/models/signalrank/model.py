@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries, Revealed, Shortlist
 from tgsweep.graph.tensors import run_starts, take
-from tgsweep.graph.traces import Traces
 from tgsweep.models.base import Model
 from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.signalrank.activity import Activity
 from tgsweep.models.signalrank.adapting import Adapter, Loss
-from tgsweep.models.signalrank.chances import Chances, as_logit
 from tgsweep.models.signalrank.config import SignalRankConfig
+from tgsweep.models.signalrank.log_probs import LogProbs, as_logit
 from tgsweep.models.signalrank.network import Network
 from tgsweep.models.signalrank.sampling import SCORING, sample
-from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, Asked, Signals
+from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, QueryFeatures, Signals
 
 _ROWS, _NODES = 256, 2**15  # in one lookup, which keeps it within the cache
 _FLOATS = 2**22  # scores of all destinations that are held at once
@@ -83,21 +83,25 @@ class SignalRank(Model):
 
     def score(self, past: History, queries: Queries) -> Tensor:
         network, parts = self._scoring, []
-        unlisted = self._unlisted(past.traces(self._timing.scales), queries.rel, queries.candidates)
-        for rows, asked, chances in self._answer(past, queries.src, queries.rel):
+        unlisted = self._unlisted(
+            past.fact_stats(self._timing.scales), queries.rel, queries.candidates
+        )
+        for rows, asked, log_probs in self._answer(past, queries.src, queries.rel):
             nodes = queries.candidates[rows]
-            parts.append(as_logit(chances.at(nodes, network.matched(unlisted[rows], asked, nodes))))
+            parts.append(
+                as_logit(log_probs.at(nodes, network.matched(unlisted[rows], asked, nodes)))
+            )
         return torch.cat(parts)
 
     def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
-        graph, traces = self.graph, past.traces(self._timing.scales)
+        graph, traces = self.graph, past.fact_stats(self._timing.scales)
         views, view = self._views(traces, rel)
         for start in range(0, len(views), self.rows_per_call()):
             shown = views[start : start + self.rows_per_call()]
             rows = ((view >= start) & (view < start + len(shown))).nonzero()[:, 0]
             parts = [
-                (chances.cell + part.start * graph.nodes, chances.listed, chances.shift)
-                for part, _, chances in self._answer(past.select(rows), src[rows], rel[rows])
+                (log_probs.cell + part.start * graph.nodes, log_probs.listed, log_probs.shift)
+                for part, _, log_probs in self._answer(past.select(rows), src[rows], rel[rows])
             ]
             cell, listed, shift = map(torch.cat, zip(*parts, strict=True))
             tables = self._tables(traces.select(shown), rel[shown])
@@ -127,20 +131,20 @@ class SignalRank(Model):
 
     def _answer(
         self, past: History, src: Tensor, rel: Tensor
-    ) -> Iterator[tuple[slice, Asked, Chances]]:
+    ) -> Iterator[tuple[slice, QueryFeatures, LogProbs]]:
         for start in range(0, len(src), _ROWS):
             rows = slice(start, start + _ROWS)
             asked = self._look_up(past.select(rows), src[rows], rel[rows], SCORING)
-            chances = Chances.of(self._scoring, self.graph, asked)
+            log_probs = LogProbs.of(self._scoring, self.graph, asked)
             if self._joint:
-                chances = chances.times(self._activity.log_events(self._scoring, asked))
-            yield rows, asked, chances
+                log_probs = log_probs.times(self._activity.log_events(self._scoring, asked))
+            yield rows, asked, log_probs
 
-    def _look_up(self, history: History, src: Tensor, rel: Tensor, times: int = 1) -> Asked:
-        past, graph = history.traces(self._timing.scales), self.graph
+    def _look_up(self, history: History, src: Tensor, rel: Tensor, times: int = 1) -> QueryFeatures:
+        past, graph = history.fact_stats(self._timing.scales), self.graph
         destinations = range(graph.first_destination, graph.nodes)
         drawn = sample(past, rel, destinations, keyed_hash(src, past.seen), times)
-        return Asked(
+        return QueryFeatures(
             history,
             past,
             src,
@@ -151,16 +155,16 @@ class SignalRank(Model):
             self._popularity(past, rel, drawn.nodes),
         )
 
-    def _popularity(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q * C, NODE]
+    def _popularity(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q * C, NODE]
         row = torch.arange(len(rel), device=rel.device).repeat_interleave(nodes.shape[1])
         stale = past.rounded(self._timing.stride).select(row)
         return self._signals.of_nodes(stale, take(rel, row), nodes.flatten())
 
-    def _views(self, past: Traces, rel: Tensor) -> tuple[Tensor, Tensor]:
+    def _views(self, past: FactStats, rel: Tensor) -> tuple[Tensor, Tensor]:
         """Rows that cover every distinct view of the nodes' popularity, and each row's view."""
         return representatives(past.seen // self._timing.stride * self.graph.relations + rel, False)
 
-    def _unlisted(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:
+    def _unlisted(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:
         """[Q, C] scores by popularity, from whole tables where that is less work."""
         graph, (views, view) = self.graph, self._views(past, rel)
         if len(views) * graph.destinations >= nodes.numel():
@@ -168,11 +172,11 @@ class SignalRank(Model):
         starts = view * graph.destinations - graph.first_destination
         return take(self._tables(past.select(views), rel[views]).flatten(), nodes + starts[:, None])
 
-    def _tables(self, past: Traces, rel: Tensor) -> Tensor:  # [Q, destinations]
+    def _tables(self, past: FactStats, rel: Tensor) -> Tensor:  # [Q, destinations]
         everyone = torch.arange(self.graph.first_destination, self.graph.nodes, device=rel.device)
         return self._by_popularity(past, rel, everyone.expand(len(rel), -1))
 
-    def _by_popularity(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q, C]
+    def _by_popularity(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q, C]
         def scores(rows: Tensor, nodes: Tensor) -> Tensor:
             signals = self._popularity(past.select(rows), rel[rows], nodes)
             return self._scoring.of_unlisted(signals, rel[rows])
@@ -192,8 +196,8 @@ class SignalRank(Model):
 
         def loss(network: Network) -> Tensor:
             unlisted = network.matched(network.of_unlisted(popularity, rel), asked, answer)
-            chances = Chances.of(network, self.graph, asked, (answer, unlisted))
-            cost = -chances.at(answer, unlisted).mean()
+            log_probs = LogProbs.of(network, self.graph, asked, (answer, unlisted))
+            cost = -log_probs.at(answer, unlisted).mean()
             return cost + self._activity.loss(network, asked) if self._joint else cost
 
         return loss

@@ -8,7 +8,14 @@ from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.tensors import take
 from tgsweep.models.layers.segments import segment_sum
 from tgsweep.models.signalrank.config import SignalRankConfig
-from tgsweep.models.signalrank.signals import NODE, SOURCE, TRACE, Asked, Listed, Signals
+from tgsweep.models.signalrank.signals import (
+    NODE,
+    SOURCE,
+    TRACE,
+    CandidateFeatures,
+    QueryFeatures,
+    Signals,
+)
 
 _RANK = 24
 _FACTORS = 8  # of the match between two nodes' features
@@ -51,7 +58,9 @@ class Network(nn.Module):
         if features:
             self.asking, self.offering = (nn.Linear(features, _FACTORS) for _ in range(2))
 
-    def of_listed(self, listed: Listed, row: Tensor, sources: Tensor, rel: Tensor) -> Tensor:
+    def of_listed(
+        self, listed: CandidateFeatures, row: Tensor, sources: Tensor, rel: Tensor
+    ) -> Tensor:
         context = take(self.source(sources) + take(self.relations[0], rel), row)
         if self.related:
             votes = self.strength(listed.triples).sigmoid() * take(self.seen, listed.relations)
@@ -69,7 +78,7 @@ class Network(nn.Module):
     def match(self, source: Tensor, candidates: Tensor) -> Tensor:  # [..., F] twice -> [...]
         return (self.asking(source) * self.offering(candidates)).sum(-1)
 
-    def matched(self, scores: Tensor, asked: Asked, nodes: Tensor) -> Tensor:  # [Q, C]
+    def matched(self, scores: Tensor, asked: QueryFeatures, nodes: Tensor) -> Tensor:  # [Q, C]
         """With the match of each source's features and these nodes' added, if there are any."""
         if not self.features:
             return scores

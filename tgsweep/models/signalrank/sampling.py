@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.tensors import take
-from tgsweep.graph.traces import Traces
 
 NEVER = -1e4  # a score that adds nothing, and has a gradient where -inf has none
 _EVEN, _POPULAR = 12, 16  # in a sample for learning
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
         return (scores + self.log_weight).masked_fill(without, NEVER).logsumexp(1)
 
 
-def sample(past: Traces, rel: Tensor, among: range, lot: Tensor, times: int) -> Sample:
+def sample(past: FactStats, rel: Tensor, among: range, lot: Tensor, times: int) -> Sample:
     """Nodes at even steps, and the destinations of the relation's recent facts, which hold most
     of the sum. `lot` [Q] is any random integer, and `times` multiplies the sample's size."""
     size, device, popular = len(among), lot.device, _POPULAR * times

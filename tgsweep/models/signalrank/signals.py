@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.fact_stats import FactStat, FactStats
 from tgsweep.graph.history import History
 from tgsweep.graph.tensors import take
-from tgsweep.graph.traces import Trace, Traces
 from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.signalrank.config import SignalRankConfig
 from tgsweep.models.signalrank.sampling import Sample
@@ -26,7 +26,7 @@ SOURCE = NODE + TRACE + LAGS
 JUST_ACTIVE = 24  # latest facts of the relation, in each direction
 
 
-class Listed(NamedTuple):
+class CandidateFeatures(NamedTuple):
     cell: Tensor  # [M] row * nodes + node, ascending
     signals: Tensor  # [M, `Signals.width`]
     prior: Tensor  # [M]: a share of the query's answers, by recency alone
@@ -36,14 +36,14 @@ class Listed(NamedTuple):
     triples: Tensor  # [T, TRACE]
 
 
-class Asked(NamedTuple):
+class QueryFeatures(NamedTuple):
     """Queries, with all that is looked up for them whatever the candidates."""
 
     history: History
-    past: Traces
+    past: FactStats
     src: Tensor
     rel: Tensor
-    listed: Listed
+    listed: CandidateFeatures
     sources: Tensor  # [Q, SOURCE]
     sample: Sample
     sample_signals: Tensor  # [Q * S, NODE]
@@ -58,7 +58,7 @@ class Signals:
     def width(config: SignalRankConfig) -> int:
         return 3 * TRACE + LAGS + WALK_KINDS * (config.hops - 1) + NODE + 3
 
-    def of_nodes(self, past: Traces, rel: Tensor, nodes: Tensor) -> Tensor:  # [M, NODE]
+    def of_nodes(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:  # [M, NODE]
         """As the relation's destination and as its source. Then the same for new triples alone,
         or, among many relations, in any fact and any new triple."""
         ends = [{"rel": each, "dst": nodes} for each in (rel, self._graph.inverse(rel))]
@@ -69,12 +69,12 @@ class Signals:
         traces = [*(past.of(False, **end) for end in ends), *further]
         return self._unless("popularity", torch.cat(list(map(self._spelt, traces)), 1))
 
-    def of_sources(self, past: Traces, src: Tensor, rel: Tensor) -> Tensor:  # [Q, SOURCE]
+    def of_sources(self, past: FactStats, src: Tensor, rel: Tensor) -> Tensor:  # [Q, SOURCE]
         lags = past.by_lag(LAGS, rel=self._graph.inverse(rel), dst=src).log1p()
         own = (self.of_nodes(past, rel, src), self._spelt(past.of(rel=rel)) / 2)
         return torch.cat([*own, self._unless("lags", lags)], 1)
 
-    def listed(self, past: Traces, src: Tensor, rel: Tensor) -> Listed:
+    def listed(self, past: FactStats, src: Tensor, rel: Tensor) -> CandidateFeatures:
         config, graph, size = self._config, self._graph, self._graph.nodes
         met = past.triples_from(src, config.partners)
         rows = torch.arange(len(src), device=src.device)
@@ -96,7 +96,7 @@ class Signals:
         )
         asked, triples = take(rel, met.row), self._unless("counts", self._spelt(met.trace))
         pairs, pair = place.unique(return_inverse=True)
-        together = Trace(
+        together = FactStat(
             segment_sum(met.trace.count, pair, len(pairs)),
             segment_extreme(met.trace.age, pair, len(pairs), "amin"),
             segment_sum(met.trace.decayed, pair, len(pairs)),
@@ -121,9 +121,11 @@ class Signals:
 
         weight = signals.new_zeros(len(cell)).index_put_((place[same],), met.lag[same] ** -2.0)
         prior = weight / take(1 + segment_sum(weight, row, len(src)), row)
-        return Listed(cell, signals, self._unless("prior", prior), place, met.rel, triples)
+        return CandidateFeatures(
+            cell, signals, self._unless("prior", prior), place, met.rel, triples
+        )
 
-    def _spelt(self, trace: Trace) -> Tensor:  # [M, TRACE]
+    def _spelt(self, trace: FactStat) -> Tensor:  # [M, TRACE]
         """All zero for what has never happened."""
         freshness = 1.25 - (trace.age / self._shortest).log1p_() / self._octaves
         ends = torch.stack([trace.count.log1p() / 3, freshness.clamp_(min=0)], 1)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tgsweep.graph.fact_stats import FactStats, Triples
 from tgsweep.graph.tensors import run_starts, take
-from tgsweep.graph.traces import Traces, Triples
 from tgsweep.models.layers.segments import run_sums
 
 # A contact weighs exp(-age / scale) at the longest scales, and exp(-(age / window) ** _EDGE) for
@@ -26,7 +26,7 @@ class Reached(NamedTuple):
 
 
 def walk(
-    past: Traces, met: Triples, nodes: int, hops: int, beam: int, neighbors: int
+    past: FactStats, met: Triples, nodes: int, hops: int, beam: int, neighbors: int
 ) -> Iterator[Reached]:
     """After two hops and more, the likeliest `beam` nodes. `met` are the sources' own triples."""
     rows = torch.arange(len(past.seen), device=past.seen.device)

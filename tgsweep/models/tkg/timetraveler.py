@@ -28,7 +28,7 @@ _DISCOUNT, _ENTROPY, _ENTROPY_DECAY, _OWN_SHARE = 0.95, 0.01, 0.9, 0.1
 _BEAMS_PER_BLOCK = {"cpu": 2**12, "cuda": 2**17}
 
 
-class Asked(NamedTuple):
+class QueryFeatures(NamedTuple):
     facts: FactHistory
     src: Tensor  # [Q]
     time: Tensor
@@ -129,17 +129,17 @@ class TimeTraveler(Forecaster):
 
     def ask(
         self, facts: FactHistory, src: Tensor, rel: Tensor, time: Tensor, entities: Tensor
-    ) -> Asked:
-        asked = Asked(facts, src, time, entities, context=entities[:0])
+    ) -> QueryFeatures:
+        asked = QueryFeatures(facts, src, time, entities, context=entities[:0])
         query = torch.cat([self._describe(asked, self.begin(asked)), take(self.relations, rel)], 1)
         return asked._replace(context=torch.cat([self.of_query(query), self.gate_query(query)], 1))
 
-    def begin(self, asked: Asked) -> Walks:
+    def begin(self, asked: QueryFeatures) -> Walks:
         row = torch.arange(len(asked.src), device=asked.src.device)
         stay = torch.full_like(row, self.graph.directions)
         return Walks(row, stay, asked.src, asked.time, asked.facts.seen)
 
-    def step(self, asked: Asked, walks: Walks, memory: Memory | None) -> Options:
+    def step(self, asked: QueryFeatures, walks: Walks, memory: Memory | None) -> Options:
         """`memory` is None in the first step."""
         following, origin, place, valid = self._actions(asked, walks, first=memory is None)
         here = torch.cat([take(self.relations, walks.rel), self._describe(asked, walks)], 1)
@@ -163,7 +163,7 @@ class TimeTraveler(Forecaster):
         )
 
     def _actions(
-        self, asked: Asked, walks: Walks, first: bool
+        self, asked: QueryFeatures, walks: Walks, first: bool
     ) -> tuple[Walks, Tensor, Tensor, Tensor]:
         """Each walk's newest facts, and staying: in the first step, only as a last resort."""
         count, facts = self.config.actions, asked.facts.select(walks.row)
@@ -198,7 +198,7 @@ class TimeTraveler(Forecaster):
             column < (moves + stays)[:, None],
         )
 
-    def _describe(self, asked: Asked, walks: Walks) -> Tensor:  # [W, entity]
+    def _describe(self, asked: QueryFeatures, walks: Walks) -> Tensor:  # [W, entity]
         node = walks.node
         if len(asked.entities) > self.graph.nodes:
             node = node.where(node != take(asked.src, walks.row), self.graph.nodes + walks.row)
@@ -206,7 +206,7 @@ class TimeTraveler(Forecaster):
             [take(asked.entities, node), self.time(take(asked.time, walks.row), walks.time)], 1
         )
 
-    def _search(self, asked: Asked) -> tuple[Walks, Tensor]:
+    def _search(self, asked: QueryFeatures) -> tuple[Walks, Tensor]:
         """The ends of a beam search, whose last step is not pruned, and their log-probabilities."""
         walks, memory, total = self.begin(asked), None, asked.context.new_zeros(len(asked.src), 1)
         for remaining in reversed(range(self.config.steps)):

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m jobs.benchmark` runs them all."""

@@ -1,0 +1,49 @@
+import shutil
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+import tgsweep
+from tgsweep.cli.leaderboard import print_leaderboards
+from tgsweep.reduce.tables import reduce
+from tgsweep.sweep.progress import Progress
+
+
+def stored_sweep():
+    return tgsweep.status(shutil.copytree(Path(__file__).parents[1] / "formats/1", "sweep"))
+
+
+def test_a_mean_over_datasets_leaves_out_a_model_that_lacks_one(capsys):
+    contents = stored_sweep()
+    tables = reduce(contents)
+    second = tables.results.query("model == 'edgebank'").assign(data_seed=1)
+
+    print_leaderboards(contents, replace(tables, results=pd.concat([tables.results, second])))
+
+    lines = capsys.readouterr().out.splitlines()
+    assert "Left out, for lack of results on some of the datasets: tgn" in lines
+    assert any("mean of 2 generated datasets" in line for line in lines)
+    assert not any(line.startswith("tgn") for line in lines)
+
+
+def test_a_model_with_an_untested_seed_has_no_results():
+    contents = stored_sweep()
+    lost = next(trial for trial in contents.trials if trial.selected and trial.seed == 1)
+    contents.folder.save_record(lost.record.model_copy(update={"evaluations": {}, "error": "Oops"}))
+
+    tables = reduce(tgsweep.status("sweep"))
+
+    assert set(tables.results["model"]) == {"edgebank"}
+    assert tables.trials.query("state == 'failed'")["trial"].tolist() == [lost.id]
+
+
+def test_the_time_left_waits_for_every_model_and_then_adds_up():
+    fast, slow = ("data", "edgebank", False), ("data", "tgn", False)
+    progress = Progress(trials=12, tests=0, lanes=2, remaining=Counter({fast: 4, slow: 6}))
+
+    progress.timed(fast, 1.0)
+    assert progress.seconds_left is None
+    progress.timed(slow, 10.0)
+    assert progress.seconds_left == (4 * 1 + 6 * 10) / 2

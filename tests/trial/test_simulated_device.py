@@ -1,0 +1,98 @@
+"""Parts of the GPU path, in this process, on the simulated device."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+import torch
+
+from tests.simulated_gpu.simulated_cuda import simulated_cuda
+from tgsweep.errors import UnusableGpuError
+from tgsweep.graph.events import GraphInfo
+from tgsweep.models.layers.basic import TimeEncoder
+from tgsweep.trial.device import SharedDevice
+from tgsweep.trial.gpu import GPU, is_alive, start_gpu
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="simulates a GPU")
+
+
+@pytest.mark.parametrize(
+    ("defect", "cause", "build"),
+    [("old driver", "driver on your system is too old", "auto"), ("old GPU", "no kernel", "cu126")],
+)
+def test_an_unusable_gpu_is_explained_with_the_build_that_fits(defect, cause, build):
+    with simulated_cuda(defect=defect), pytest.raises(UnusableGpuError, match=cause) as raised:
+        start_gpu()
+
+    assert f"--torch-backend {build}`" in str(raised.value)
+
+
+def test_a_context_is_dead_after_an_index_out_of_range():
+    with simulated_cuda():
+        row = torch.ones(3, device=GPU)
+        assert is_alive()
+        with pytest.raises(torch.AcceleratorError):
+            row.index_select(0, torch.full((1,), 3, device=GPU))
+        assert not is_alive()
+
+
+@pytest.mark.parametrize("ticks_per_unit", [1, 1000])
+def test_the_time_encoding_is_the_same_on_both_devices(ticks_per_unit):
+    encoder = TimeEncoder(GraphInfo(nodes=2, ticks_per_unit=ticks_per_unit), 100, trainable=False)
+    later = torch.randint(10**7 * ticks_per_unit, (500,), generator=torch.manual_seed(0))
+    expected = encoder(later, later * 0)
+
+    with simulated_cuda():
+        later = later.to(GPU)
+        actual = encoder.to(GPU)(later, later * 0).cpu()
+
+    assert torch.equal(actual, expected)
+
+
+def test_a_long_trial_never_shares_its_stream():
+    over = threading.Event()
+
+    def stream_of(long):
+        while long and not over.is_set():
+            yield True
+        return torch.cuda.current_stream().cuda_stream
+
+    with simulated_cuda():
+        device = SharedDevice(GPU)
+        long = device.submit(stream_of(True))
+        short = {device.submit(stream_of(False)).result() for _ in range(70)}
+        over.set()
+
+        assert long.result() not in short
+
+
+def test_a_failed_trial_s_tensors_are_freed(monkeypatch):
+    from tgsweep.sweep.workers import actors
+    from tgsweep.trial.spec import Job
+
+    held = []
+
+    def run_job(*_):
+        cycle = [torch.ones(3, device=GPU)]
+        cycle.append(cycle)
+        held.append(weakref.ref(cycle[0]))
+        yield False
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(actors, "run_job", run_job)
+    monkeypatch.setattr(actors.Worker, "_data", lambda *_: (None, {}))
+    monkeypatch.setattr("ray.wait", lambda *_, **__: None)
+    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
+    gc.disable()
+    try:
+        with simulated_cuda():
+            outcome = actors.Worker(gpu=True, threads=1).run(Job(None), [])
+    finally:
+        gc.enable()
+
+    assert (outcome.retry_reason, outcome.spoiled_worker, held[0]()) == (
+        "out of memory",
+        False,
+        None,
+    )

@@ -1,0 +1,188 @@
+"""The functions behind the commands. Slow imports wait until the input has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from tgsweep.errors import ClusterError, InputError, unknown
+from tgsweep.evaluation.protocol import Metric, Ties
+from tgsweep.store.contents import Contents
+from tgsweep.store.folder import SweepFolder
+from tgsweep.store.schema import REPORT
+from tgsweep.sweep.config.loading import ConfigSource, Data, load_config
+from tgsweep.sweep.launchers.cluster import Cluster
+from tgsweep.sweep.launchers.ray_up import RayUpLauncher, started_from_here
+from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
+from tgsweep.sweep.progress import Listener
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tgsweep.reduce.tables import Tables
+
+
+@dataclass(frozen=True)
+class Sweep:
+    contents: Contents
+    tables: Tables
+
+    @property
+    def path(self) -> Path:
+        return self.contents.folder.path
+
+    @property
+    def failed(self) -> int:
+        return sum(trial.state == "failed" for trial in self.contents.trials)
+
+    def predictions(
+        self,
+        model: str | None = None,
+        *,
+        dataset: str | None = None,
+        seed: int | None = None,
+        split: str = "test",
+    ) -> pd.DataFrame:
+        """A row for each query and protocol, in the user's own ids. The run is chosen as for
+        `predict`."""
+        from tgsweep.reduce.queries import labelled_queries
+        from tgsweep.serving.predicting import choose_run
+
+        return labelled_queries(
+            self.contents, choose_run(self.contents, dataset, model, seed), split
+        )
+
+
+def launch(
+    config: ConfigSource,
+    *,
+    out: str | Path | None = None,
+    data: Data = (),
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    mlflow: bool = True,
+    listener: Listener | None = None,
+) -> Sweep:
+    """Runs a config: a YAML path, a bundled name or a mapping. Trials that `out` already holds
+    are not run again. Raises `InputError` for bad input, before Ray starts."""
+    name, settings = load_config(config, data, overrides)
+    datasets, cluster = list(load_datasets(settings)), _find(address)
+    folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
+    _require_here(folder)
+    with folder.writing():
+        notices = [describe(*loaded) for loaded in datasets]
+        if replaced := save_plan(name, settings, datasets, folder):
+            notices.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
+        del datasets  # the shard actors read them from the folder
+        return _run(folder, cluster, mlflow, listener or Listener(), notices)
+
+
+def resume(
+    path: str | Path,
+    *,
+    address: str | None = None,
+    mlflow: bool = True,
+    listener: Listener | None = None,
+) -> Sweep:
+    """Finishes a sweep on the data that it began with, and tries its failed trials again."""
+    folder, cluster = SweepFolder.open(Path(path)), _find(address)
+    if not (isinstance(cluster, RayUpLauncher) and cluster.may_hold(folder)):
+        _require_here(folder)
+    with folder.writing():
+        return _run(folder, cluster, mlflow, listener or Listener())
+
+
+def status(path: str | Path) -> Contents:
+    """Reads a sweep's state, also while it runs."""
+    return Contents(SweepFolder.open(Path(path)))
+
+
+def report(
+    path: str | Path, *, ties: Ties | None = None, metric: Metric | None = None, pdf: bool = False
+) -> Sweep:
+    """Rebuilds the report and every table from the folder alone, for an unfinished sweep too.
+    `ties` and `metric` choose what the leaderboards rank by, and `pdf` adds PDF figures. While the
+    sweep runs, only the page is written."""
+    for name, given, valid in (
+        ("tie rule", ties, get_args(Ties)),
+        ("metric", metric, get_args(Metric)),
+    ):
+        if given not in (None, *valid):
+            raise InputError(unknown(name, given, valid))
+    folder = SweepFolder.open(Path(path))
+    from tgsweep.reduce.tables import reduce
+    from tgsweep.reporting.page import build
+
+    running = folder.is_locked() or folder.remote_job() is not None
+    with nullcontext() if running else folder.writing():
+        tables = reduce(contents := Contents(folder), ties)
+        if metric and len(tables.results) and not (tables.results["metric"] == metric).any():
+            raise InputError(f"{metric} needs sampled negatives, and this sweep has none")
+        files = build(contents, tables, metric, pdf)
+        if running:
+            folder.write(REPORT, files[REPORT], beside_driver=True)
+        else:
+            folder.write_all(tables.files() | files)
+    return Sweep(contents, tables)
+
+
+def _find(address: str | None) -> Cluster | RayUpLauncher:
+    if address and address.endswith((".yaml", ".yml")):
+        return RayUpLauncher(Path(address).expanduser())
+    return Cluster.find(address)
+
+
+def _require_here(folder: SweepFolder) -> None:
+    if folder.remote_job():
+        raise InputError(
+            f"{folder.shown_path} is on a cluster; bring it back with `{folder.resume_command}`. "
+            "If that cluster is gone, delete the folder's away.json"
+        )
+
+
+def _run(
+    folder: SweepFolder,
+    cluster: Cluster | RayUpLauncher,
+    mlflow: bool,
+    listener: Listener,
+    notices: Sequence[str] = (),
+) -> Sweep:
+    listener.notice(f"Ray: {cluster.description}")
+    for hint in started_from_here() if isinstance(cluster, Cluster) and cluster.embedded else ():
+        listener.notice(hint)
+    listener.opened(folder)
+    for notice in notices:
+        listener.notice(notice)
+    from tgsweep.reduce.tables import reduce
+    from tgsweep.sweep.driver import Driver
+    from tgsweep.sweep.tracking.runs import finished_runs, summary_run
+    from tgsweep.sweep.tracking.tracker import Tracker
+
+    tracker = Tracker(folder.path.name) if mlflow else None
+    try:
+        if isinstance(cluster, Cluster):
+            Driver(folder, listener, tracker.log if tracker else lambda *_: None).run(cluster)
+        else:
+            cluster.run(folder, listener.notice)
+        contents = Contents(folder)
+        if isinstance(cluster, RayUpLauncher) and contents.unfinished:
+            raise ClusterError("the job on the cluster ended before the sweep did")
+        tables = reduce(contents)
+        folder.write_all(tables.files())
+        if tracker:
+            tracker.send(finished_runs(contents, tables.results, tables.probes))
+        from tgsweep.reporting.page import build
+
+        folder.write_all(build(contents, tables))
+        if tracker:
+            tracker.send([summary_run(contents, tables.results)])
+    finally:
+        if tracker:
+            tracker.stop()
+    if tracker and (error := tracker.wait()):
+        cause = " ".join(str(error).split())[:200]
+        listener.notice(f"MLflow is incomplete; `tgsweep resume` will catch it up. ({cause})")
+    return Sweep(contents, tables)

@@ -1,0 +1,5 @@
+"""The `tgsweep` command, and what it prints."""
+
+from tgsweep.cli.commands import app
+
+__all__ = ["app"]

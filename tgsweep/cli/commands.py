@@ -1,0 +1,312 @@
+"""The `tgsweep` command. Commands import what they need, which keeps `--help` quick."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+import tgsweep
+
+if TYPE_CHECKING:
+    from tgsweep.sweep.progress import Listener
+
+app = typer.Typer(
+    help="Fast, leak-free sweeps for link prediction on temporal graphs.\n\n"
+    "Start with `tgsweep launch grid`. Exit status: 0 done, 1 some trials failed, 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RAY",
+        help="A Ray head as host:port, a file for `ray up` such as cluster.yaml, or `local`. By "
+        "default RAY_ADDRESS, else the cluster that this machine is a node of, else an embedded "
+        "one.",
+    ),
+]
+ColumnOption = Annotated[
+    str | None, typer.Option(metavar="C", help="A name, or a position from 0.")
+]
+TimeFormat = Annotated[str | None, typer.Option(metavar="PATTERN", help="As in %d/%m/%Y.")]
+Tracking = Annotated[bool, typer.Option(help="Copy the trials to MLflow.")]
+
+
+@app.command()
+def launch(
+    config: Annotated[
+        str,
+        typer.Argument(metavar="CONFIG", help="A YAML file, or a bundled config such as `grid`."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The sweep folder; sweeps/<config name>.")
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="A path, glob or known name, in place of the config's datasets."
+        ),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="As in models.tgn.params.epochs=30."),
+    ] = None,
+    address: Address = None,
+    mlflow: Tracking = True,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the config and data, and count the trials.")
+    ] = False,
+    estimate: Annotated[
+        bool,
+        typer.Option("--estimate", help="A dry run that also times a few steps of each model."),
+    ] = False,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For --estimate: where training stops.")
+    ] = None,
+) -> None:
+    """Train, select on validation, test the winners and compare them."""
+    if epochs and not estimate:
+        raise typer.BadParameter("it is for --estimate; see --set", param_hint="--epochs")
+    if dry_run or estimate:
+        from tgsweep.cli.console import console
+        from tgsweep.cli.preview import print_estimate, print_plan
+
+        given: dict[str, Any] = {"data": data or (), "overrides": overrides or ()}
+        with _reporting_bad_input():
+            print_plan(tgsweep.plan(config, **given))
+            if estimate:
+                from rich.text import Text
+
+                with console.status("") as status:
+                    found = tgsweep.estimate(
+                        config,
+                        **given,
+                        epochs=epochs,
+                        on_timing=lambda what: status.update(Text(f"Timing {what}")),
+                    )
+                print_estimate(found, epochs)
+        return
+    _run(
+        lambda listener: tgsweep.launch(
+            config,
+            out=out,
+            data=data or (),
+            overrides=overrides or (),
+            address=address,
+            mlflow=mlflow,
+            listener=listener,
+        )
+    )
+
+
+@app.command()
+def resume(folder: Folder, address: Address = None, mlflow: Tracking = True) -> None:
+    """Finish a stopped sweep, and try its failed trials again."""
+    _run(lambda listener: tgsweep.resume(folder, address=address, mlflow=mlflow, listener=listener))
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show how far a sweep is and why trials failed, also while it runs."""
+    from tgsweep.cli.summary import print_status
+
+    with _reporting_bad_input():
+        print_status(tgsweep.status(folder))
+
+
+@app.command()
+def report(
+    folder: Folder,
+    ties: Annotated[
+        str | None, typer.Option(help="expected, mean, optimistic or pessimistic.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="mrr, hits@1, hits@3, hits@10, auroc or ap.")
+    ] = None,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Write the figures as PDF too.")] = False,
+) -> None:
+    """Rebuild report.html, the tables and the figures, also for an unfinished sweep."""
+    with _reporting_bad_input():
+        try:
+            sweep = tgsweep.report(folder, ties=cast(Any, ties), metric=cast(Any, metric), pdf=pdf)
+        except OSError as error:
+            raise tgsweep.InputError(error.strerror) from error
+    typer.echo(sweep.contents.folder.shown_path / "report.html")
+
+
+@app.command()
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A path, glob or known name.")],
+    src: ColumnOption = None,
+    dst: ColumnOption = None,
+    time: ColumnOption = None,
+    rel: ColumnOption = None,
+    bipartite: Annotated[bool | None, typer.Option("--bipartite/--no-bipartite")] = None,
+    undirected: Annotated[bool | None, typer.Option("--undirected/--directed")] = None,
+    time_format: TimeFormat = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="C", help="An edge feature; may be repeated.")
+    ] = None,
+    node_features: Annotated[list[str] | None, typer.Option(metavar="FILE")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a dataset is read, and what it holds."""
+    import json
+
+    from tgsweep.cli.preview import print_inspection
+
+    def place(column: str) -> int | str:
+        return int(column) if column.isdecimal() else column
+
+    roles = {"src": src, "dst": dst, "time": time, "rel": rel}
+    options = {
+        "columns": {role: place(each) for role, each in roles.items() if each is not None} or None,
+        "bipartite": bipartite,
+        "undirected": undirected,
+        "time_format": time_format,
+        "features": list(map(place, feature)) if feature else None,
+        "node_features": node_features or None,
+    }
+    with _reporting_bad_input():
+        try:
+            found = tgsweep.inspect(
+                file, **{key: each for key, each in options.items() if each is not None}
+            )
+        except tgsweep.InputError as error:
+            raise tgsweep.InputError(_with_options(str(error))) from error
+    if as_json:
+        typer.echo(json.dumps(found.as_json(), indent=1))
+    else:
+        print_inspection(found)
+
+
+@app.command()
+def check(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A name, or file.py:Class.")],
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of its parameters.")
+    ] = None,
+) -> None:
+    """Test a model for leaks, batch independence, state and seeds. Exit status 1 if it fails."""
+    from tgsweep.cli.preview import print_check
+    from tgsweep.sweep.config.loading import parse_override
+
+    with _reporting_bad_input():
+        params = dict(map(parse_override, overrides or ()))
+        results = tgsweep.check(model, params, on_finding=print_check)
+    raise typer.Exit(int((results["verdict"] != "passed").any()))
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Ids; by default all.")
+    ] = None,
+    k: Annotated[int, typer.Option("--top", "-k", help="Partners for each source.")] = 10,
+    model: Annotated[str | None, typer.Option(help="By default the best on validation.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
+    seed: Annotated[int | None, typer.Option(help="By default the best on validation.")] = None,
+    rel: Annotated[str | None, typer.Option(help="The relation, if there are several.")] = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Newer events, laid out as the dataset's.")
+    ] = None,
+    time: Annotated[str | None, typer.Option(help="By default just after the last event.")] = None,
+    time_format: TimeFormat = None,
+    only_new: Annotated[bool, typer.Option("--new", help="Leave out earlier partners.")] = False,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write CSV; - for standard output.")
+    ] = None,
+) -> None:
+    """Give the likeliest next partners of some sources, from the selected model."""
+    from tgsweep.cli.preview import print_partners
+    from tgsweep.reduce.tables import as_csv
+
+    with _reporting_bad_input():
+        table = tgsweep.predict(
+            folder, sources or None, k=k, model=model, dataset=dataset, seed=seed, relation=rel,
+            after=after, time=time, time_format=time_format, only_new=only_new,
+        )  # fmt: skip
+        if out is None:
+            print_partners(table)
+            return
+        try:
+            write = sys.stdout.buffer.write if out == "-" else Path(out).write_bytes
+            write(as_csv(table))
+        except OSError as error:
+            raise tgsweep.InputError(f"cannot write {out}: {error.strerror}") from error
+
+
+@app.command("list")
+def list_(
+    what: Annotated[
+        str | None,
+        typer.Argument(help="models, datasets, probes or configs; or a model, for its parameters."),
+    ] = None,
+) -> None:
+    """Show all that a config can name."""
+    from tgsweep.api.listing import KINDS
+    from tgsweep.cli.console import say
+    from tgsweep.cli.preview import print_frame
+
+    with _reporting_bad_input():
+        for kind in [what] if what else KINDS:
+            table = tgsweep.available(kind)
+            say(f"\n{kind}", "bold")
+            print_frame(table, names=3)
+    if what in (None, "models"):
+        say("\n`tgsweep list MODEL` gives a model's defaults and search space.")
+
+
+def _with_options(message: str) -> str:
+    """A message names the settings of a config, which `inspect` takes as options."""
+    options = {
+        "`columns": "--src, --dst, --time and --rel",
+        "`bipartite": "--bipartite",
+        "`time_format": "--time-format",
+    }
+    named = [option for setting, option in options.items() if setting in message]
+    return message + (f". Here, use {'; '.join(named)}" if named else "")
+
+
+def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> None:
+    from tgsweep.cli.live import LiveDisplay
+
+    display = LiveDisplay()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with _reporting_bad_input(), display:
+            sweep = start(display)
+    except (KeyboardInterrupt, SystemExit, OSError, tgsweep.ClusterError) as stop:
+        cause = (
+            f": {getattr(stop, 'strerror', None) or stop}" if isinstance(stop, Exception) else ""
+        )
+        command = display.folder.resume_command if display.folder else "the same command"
+        typer.echo(f"Stopped{cause}. Finished trials are kept; continue with: {command}", err=True)
+        raise typer.Exit(
+            1 if cause else 130 if isinstance(stop, KeyboardInterrupt) else 143
+        ) from stop
+
+    from tgsweep.cli.leaderboard import print_leaderboards
+    from tgsweep.cli.summary import print_failures
+
+    print_failures(sweep.contents)
+    print_leaderboards(sweep.contents, sweep.tables)
+    raise typer.Exit(1 if sweep.failed else 0)
+
+
+@contextmanager
+def _reporting_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except tgsweep.InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from error

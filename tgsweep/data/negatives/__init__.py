@@ -1,0 +1,1 @@
+"""Sampling negatives for training and evaluation."""

@@ -1,0 +1,156 @@
+"""Drawing negatives: once for evaluation, and afresh in every training step."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tgsweep.data.dataset import Ragged
+from tgsweep.data.negatives.pools import Facts, Pool, historical_pool, random_pool
+from tgsweep.data.sampling_config import Negatives
+from tgsweep.graph.events import GraphInfo, Span
+from tgsweep.graph.hashing import keyed_hash
+from tgsweep.graph.index import EventIndex
+from tgsweep.graph.tensors import as_tensor, expand_ranges
+
+# The first key of each kind of draw, so that no two kinds share random numbers.
+_TRAINING, _RANDOM, _HISTORICAL = range(3)
+_BLOCK = 2**22  # negatives drawn at a time, which bounds the temporaries
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Each fact among its negatives, sorted so that a position says nothing about the answer."""
+
+    triples: Tensor  # [Q, C]
+    rival: Tensor  # [Q, C]; False for the answer and for filler in a short row
+    answer: Tensor  # [Q], a column
+    same_source: bool  # whether a row's triples differ only in their destination
+
+    @classmethod
+    def mix(cls, truth: Tensor, negatives: Tensor, valid: Tensor, same_source: bool) -> Self:
+        triples, order = torch.cat([truth[:, None], negatives], 1).sort(dim=1, stable=True)
+        rival = torch.nn.functional.pad(valid, (1, 0)).gather(1, order)
+        return cls(triples, rival, order.argmin(1), same_source)
+
+
+class TrainingNegatives:
+    """Draws with replacement, among the nodes of the training split alone."""
+
+    def __init__(
+        self, index: EventIndex, span: Span, historical: bool, both: bool, strict: bool = True
+    ) -> None:
+        """Unless `strict`, draws as DyGLib does: any training destination, true or not."""
+        graph, facts = index.graph, Facts.of(index, span)
+        seen = torch.cat([facts.src, facts.dst]).unique()
+        sources = seen[seen < (graph.first_destination or graph.nodes)]
+        destinations = seen[seen >= graph.first_destination] if strict else facts.dst.unique()
+        self._truth = facts.triples(graph)
+        self._random = random_pool(graph, facts, both, sources, destinations, checked=strict)
+        self._historical = historical_pool(index, facts, both) if historical else None
+        self._both = both
+
+    def draw(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Candidates:
+        negatives = self.negatives(rows, count, seed, epoch)
+        return Candidates.mix(self._truth[rows], *negatives, not self._both)
+
+    def negatives(
+        self, rows: Tensor, count: int, seed: int, epoch: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """[B, count] triples, and which of them are valid."""
+        column = torch.arange(count, device=rows.device)
+        noise = keyed_hash(epoch, _TRAINING, seed, rows[:, None] * count + column)  # [B, count]
+
+        def from_pool(pool: Pool) -> tuple[Tensor, Tensor]:
+            free = pool.free[rows, None]
+            return pool.triples(rows, noise % free.clamp(min=1)), (free > 0).expand_as(noise)
+
+        triples, valid = from_pool(self._random)
+        if self._historical:
+            hard, available = from_pool(self._historical)
+            triples, valid = hard.where(available, triples), valid | available
+        return triples, valid
+
+
+def draw_for_evaluation(
+    index: EventIndex, facts: Facts, settings: Negatives, train_stop: int
+) -> tuple[Candidates, float]:
+    """Distinct negatives for each fact, and the share that a short pool left to random ones."""
+    graph, both = index.graph, settings.replace == "both"
+    sources = torch.arange(graph.first_destination or graph.nodes)
+    anything = random_pool(
+        graph, facts, both, sources, torch.arange(graph.first_destination, graph.nodes)
+    )
+    since = {"historical": 0, "inductive": train_stop}.get(settings.sampler)
+    hard = None if since is None else historical_pool(index, facts, both, since)
+    count = min(settings.count, max(1, int(anything.free.max())))
+    # A row's draws depend on its time and its place in that timestamp, not on the split.
+    place = torch.arange(len(facts)) - torch.searchsorted(facts.time, facts.time)
+    key = keyed_hash(facts.time - graph.origin, place, settings.seed)
+
+    blocks, filled = [], 0
+    for rows in torch.arange(len(facts)).split(max(1, _BLOCK // count)):
+        triples, valid, random = draw_rows(anything, hard, rows, count, key[rows])
+        filled += int(random.sum())
+        if not both:  # filler from an empty pool may belong to another source
+            triples = triples.where(valid, _filler(graph, facts, rows))
+        blocks.append((triples, valid))
+    triples, valid = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+    candidates = Candidates.mix(facts.triples(graph), triples, valid, not both)
+    return candidates, filled / max(1, int(valid.sum()))
+
+
+def draw_rows(
+    anything: Pool, hard: Pool | None, rows: Tensor, count: int, key: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """[B, count] distinct triples, which are valid, and which fill in for a short `hard` pool."""
+    triples, valid = _draw_distinct(anything, rows, count, keyed_hash(key, _RANDOM))
+    if hard is None:
+        return triples, valid, torch.zeros_like(valid)
+    first, found = _draw_distinct(hard, rows, count, keyed_hash(key, _HISTORICAL))
+    chosen = first.where(found, -1).sort(1).values
+    at = torch.searchsorted(chosen, triples).clamp(max=count - 1)
+    usable = torch.cat([found, valid & (chosen.gather(1, at) != triples)], 1)
+    order = usable.byte().argsort(dim=1, descending=True, stable=True)[:, :count]
+    valid = usable.gather(1, order)
+    return torch.cat([first, triples], 1).gather(1, order), valid, valid & ~found
+
+
+def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Candidates:
+    """The dataset's own negatives, less any that are true at their time."""
+    offsets = as_tensor(given.offsets)[rows.start : rows.stop + 1]
+    row, position = expand_ranges(offsets[:-1], offsets[1:])
+    triples = _filler(graph, facts, slice(None)).repeat(1, max(1, int(offsets.diff().max())))
+    valid = torch.zeros_like(triples, dtype=torch.bool)
+    cell = (row, position - offsets[row])
+    destination = as_tensor(given.values)[position].long()
+    triples[cell], valid[cell] = graph.triple(facts.src[row], facts.rel[row], destination), True
+    group = facts.groups(facts.subjects(graph)) * graph.nodes
+    valid &= ~torch.isin(group[:, None] + triples % graph.nodes, group + facts.dst)
+    return Candidates.mix(facts.triples(graph), triples, valid, same_source=True)
+
+
+def _filler(graph: GraphInfo, facts: Facts, rows: Tensor | slice) -> Tensor:  # [B, 1]
+    return (facts.subjects(graph)[rows] * graph.nodes + graph.first_destination)[:, None]
+
+
+def _draw_distinct(pool: Pool, rows: Tensor, count: int, key: Tensor) -> tuple[Tensor, Tensor]:
+    """A uniform sample without replacement, in random order, or all of a pool that is short."""
+    free, column = pool.free[rows, None], torch.arange(count)
+    draws = torch.empty(len(rows), count, dtype=torch.int64)
+    small = free[:, 0] <= 4 * count
+    if small.any():  # repeats would be frequent, so shuffle the whole pool
+        item = torch.arange(max(count, int(free[small].max())))
+        noise = keyed_hash(key[small, None], item).where(item < free[small], -1)
+        draws[small] = noise.topk(count).indices
+    pending, attempt = (~small).nonzero()[:, 0], 0
+    redo = torch.ones(len(pending), count, dtype=torch.bool)
+    while len(pending):
+        fresh = keyed_hash(key[pending, None], attempt, column) % free[pending]
+        draws[pending] = block = fresh.where(redo, draws[pending])
+        ordered, order = block.sort(dim=1, stable=True)
+        repeat = torch.nn.functional.pad(ordered.diff() == 0, (1, 0))
+        redo = torch.empty_like(repeat).scatter_(1, order, repeat)
+        pending, redo, attempt = pending[redo.any(1)], redo[redo.any(1)], attempt + 1
+    return pool.triples(rows, draws), column < free

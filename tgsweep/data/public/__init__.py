@@ -1,0 +1,1 @@
+"""Public datasets: their names, downloads and folder layouts."""

@@ -1,0 +1,1 @@
+"""Reading a file or an in-memory table into columns."""

@@ -1,0 +1,1 @@
+"""The rules of the strict protocol, and of DyGLib's."""

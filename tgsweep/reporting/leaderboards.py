@@ -1,0 +1,136 @@
+"""The leaderboards, and what they come to in words."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from tgsweep.reduce.leaderboards import Leaderboard, Score
+from tgsweep.reduce.significance import ALPHA
+from tgsweep.reporting.figures import Axis, Figure
+from tgsweep.reporting.report_data import (
+    CHARTED_DATASETS,
+    Group,
+    Part,
+    ReportData,
+    Text,
+    listed,
+    metric_name,
+    protocol_of,
+)
+from tgsweep.reporting.typeset import Table
+
+_OPEN_ROWS = 60  # of all leaderboards, beyond which the overview stands for all but the first
+_DAGGER = f"† marks a significant gap to it (permutation test, Holm-adjusted p ≤ {ALPHA})."
+
+
+def leaderboards(report: ReportData) -> Iterator[Part]:
+    if len(report.boards) > 1:
+        yield _overview(report)
+    rows = sum(len(own[0].models) for own in report.boards.values())
+    for place, (dataset, (main, *others)) in enumerate(report.boards.items()):
+        parts: list[Part] = [Text(_verdict(report, main), "lead"), _leaderboard(report, main)]
+        if place < CHARTED_DATASETS:
+            metric = metric_name(main.metrics[0])
+            drawn = partial(report.plotter.strips, main.runs, Axis(f"test {metric}"))
+            parts.append(
+                Figure(report.board_name("runs", main), f"Each run's {metric} on {dataset}.", drawn)
+            )
+        for board in others:
+            more: list[Part] = [Text(_verdict(report, board)), _leaderboard(report, board)]
+            title = protocol_of(board)
+            parts.append(Group(title[0].upper() + title[1:], more, folded=True))
+        yield Group(dataset, parts, folded=place > 0 and rows > _OPEN_ROWS)
+
+
+def spelt(score: Score) -> str:
+    return f"{score.mean:.4f}" + ("" if math.isnan(score.sd) else f" ± {score.sd:.4f}")
+
+
+def _verdict(report: ReportData, board: Leaderboard) -> str:
+    if not board.competitors:
+        return "Only the oracle has results here."
+    (leader, *rest), metric = board.competitors, metric_name(board.metrics[0])
+    best = board.score(leader).mean
+    if not rest:
+        return f"{leader} is the only model here, with {metric} {best:.4f}."
+    text = f"{leader} leads with {metric} {best:.4f}"
+    text += f", {board.shares[leader]:.1%} of the oracle's." if leader in board.shares else "."
+    behind = [model for model in rest if board.differ(leader, model)]
+    close = [model for model in rest if model not in behind]
+    if not behind:
+        untestable = all((board.against_leader(model) or {}).get("too_few") for model in rest)
+        text += " No gap to it is significant" + (
+            ": there are too few runs for any to be." if untestable else "."
+        )
+    elif close:
+        text += f" It is significantly ahead of {listed(behind, 4)}, but not of {listed(close, 4)}."
+    else:
+        text += f" It is significantly ahead of {listed(behind, 4)}."
+    if (heuristic := report.strongest_heuristic(board)) == leader:
+        text += " It is a heuristic, with nothing trained."
+    elif heuristic:
+        text += f" The strongest heuristic, {heuristic}, has {board.score(heuristic).mean:.4f}."
+    return text
+
+
+def _marked(board: Leaderboard, model: str) -> str:
+    return spelt(board.score(model)) + "†" * board.differ(board.competitors[0], model)
+
+
+def _is_best(board: Leaderboard, metric: str, model: str) -> bool:
+    means = {each: board.scores[metric, "all", each].mean for each in board.competitors}
+    return model in means and means[model] == max(means.values())
+
+
+def _leaderboard(report: ReportData, board: Leaderboard) -> Table:
+    header = ["model", metric_name(board.metrics[0]), "p", *["of oracle"] * bool(board.shares)]
+    others = range(len(header), len(header) + len(board.metrics) - 1)
+    rows, bold = [], set()
+    for place, model in enumerate(board.models):
+        test = board.against_leader(model)
+        rows.append(
+            [
+                model,
+                _marked(board, model) if board.competitors else spelt(board.score(model)),
+                f"{test['p_adjusted']:.3f}".replace("0.000", "<0.001") if test else "",
+                *([f"{board.shares[model]:.1%}"] if board.shares else []),
+                *(spelt(board.scores[metric, "all", model]) for metric in board.metrics[1:]),
+                str(board.score(model).runs),
+            ]
+        )
+        columns = zip([1, *others], board.metrics, strict=True)
+        bold |= {(place, column) for column, metric in columns if _is_best(board, metric, model)}
+    caption = (
+        f"{board.dataset}, {board.counts['all']:,} test queries {protocol_of(board)}. "
+        f"Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
+    )
+    caption += " The oracle is a reference, not a competitor." * bool(board.shares)
+    if board.left_out:
+        caption += f" Not finished on every generation seed: {listed(board.left_out)}."
+    header += [*map(metric_name, board.metrics[1:]), "runs"]
+    return Table(report.board_name("leaderboard", board), caption, header, rows, bold)
+
+
+def _overview(report: ReportData) -> Table:
+    mains = [own[0] for own in report.boards.values() if own[0].competitors]
+    models = [each for each in report.contents.models if any(each in main.models for main in mains)]
+    rows = [
+        [model, *(_marked(main, model) if model in main.models else "" for main in mains)]
+        for model in models
+    ]
+    bold = {
+        (row, column)
+        for row, model in enumerate(models)
+        for column, main in enumerate(mains, 1)
+        if _is_best(main, main.metrics[0], model)
+    }
+    protocols: dict[str, list[str]] = {}
+    for main in mains:
+        protocols.setdefault(f"{metric_name(main.metrics[0])} {protocol_of(main)}", []).append(
+            main.dataset
+        )
+    said = (name + f" ({', '.join(own)})" * (len(protocols) > 1) for name, own in protocols.items())
+    caption = f"Test {'; '.join(said)}. Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
+    if any(test["too_few"] for main in mains for test in main.tests.values()):
+        caption += " Some pairs have too few runs to be significant, whatever their gap."
+    return Table("overview", caption, ["model", *(main.dataset for main in mains)], rows, bold)

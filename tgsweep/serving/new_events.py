@@ -1,0 +1,91 @@
+"""Events that came after a dataset's last, added to it with any new nodes."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tgsweep.data.dataset import Stream
+from tgsweep.data.sources import DatasetConfig
+from tgsweep.data.splits import deduplicated
+from tgsweep.data.tables.times import Clock, Times, ticks_in
+from tgsweep.errors import InputError, unknown
+from tgsweep.graph.events import Events
+
+
+class AppendedEvents(NamedTuple):
+    stream: Stream
+    clock: Clock
+    moved: np.ndarray  # [N]: the id that each earlier node now has
+
+
+def in_ticks_of(clock: Clock, times: Times) -> np.ndarray:
+    """Times after the clock's last. One that falls between its ticks counts as the next."""
+    if times.dated != clock.dated:
+        kinds = ("numbers", "dates")
+        raise InputError(f"the dataset's times are {kinds[clock.dated]}, not {kinds[times.dated]}")
+    finest = max(times.per_unit, clock.ticks_per_unit)
+    if np.abs(times.ticks).max() >= 2**62 // (finest // times.per_unit):
+        raise InputError("a time is too large for this dataset")
+    ticks = -(-times.ticks * (finest // times.per_unit) // (finest // clock.ticks_per_unit))
+    if ticks.min() <= clock.last:
+        raise InputError(
+            f"{clock.spell(ticks.min())} is not after the last event so far, "
+            f"at {clock.spell(clock.last)}"
+        )
+    return ticks
+
+
+def to_model_time(ticks: np.ndarray, clock: Clock, config: DatasetConfig) -> np.ndarray:
+    if config.flatten:
+        raise InputError("the dataset's times are flattened, so no later time has a place in it")
+    if config.discretise is None:
+        return ticks
+    return -((clock.first - ticks) // ticks_in(config.discretise, clock.ticks_per_unit))
+
+
+def append_events(
+    stream: Stream, clock: Clock, config: DatasetConfig, newer: Stream
+) -> AppendedEvents:
+    """Node features are left for the caller, if there are new nodes."""
+    events = newer.events
+    if (width := stream.events.features.shape[1]) != events.features.shape[1]:
+        raise InputError(
+            f"it has {events.features.shape[1]} edge features, and the dataset {width}"
+        )
+    ticks = in_ticks_of(clock, Times(events.time, newer.ticks_per_unit, newer.dated))
+    relations = stream.relation_labels[: len(stream.relation_labels) // (1 + stream.has_inverses)]
+    for name in sorted(set(newer.relation_labels) - set(relations)):
+        raise InputError(unknown("relation", name, relations[:20]))
+    rel = np.array([relations.index(name) for name in newer.relation_labels])[events.rel]
+
+    labels: list[np.ndarray] = []
+    moved, placed = [], []
+    for known, named in zip(stream.sides, newer.sides, strict=True):
+        offset, listed = sum(map(len, labels)), pa.array(named, pa.string())
+        fresh = named[pc.index_in(listed, pa.array(known, pa.string())).is_null().to_numpy(False)]
+        labels.append(np.concatenate([known, fresh]))
+        moved.append(offset + np.arange(len(known)))
+        placed.append(offset + pc.index_in(listed, pa.array(labels[-1], pa.string())).to_numpy())
+    old, new = np.concatenate(moved), np.concatenate(placed)
+    time = to_model_time(ticks, clock, config)
+    added = replace(
+        stream,
+        events=Events.from_rows(new[events.src], new[events.dst], time, rel, events.features),
+        labels=np.concatenate(labels),
+        relation_labels=relations,
+        first_destination=len(labels[0]) * bool(stream.first_destination),
+    )
+    if stream.has_inverses:
+        added = added.with_inverses()
+    elif stream.undirected:
+        added = added.in_both_directions()
+    earlier = replace(stream.events, src=old[stream.events.src], dst=old[stream.events.dst])
+    # Simultaneous events are ordered by a hash that counts time from the first event.
+    later = earlier.select(slice(1)).joined(added.events).select(slice(1, None))
+    whole = replace(added, events=earlier.joined(later, keep_order=True))
+    if config.deduplicate:
+        whole = replace(whole, events=deduplicated(whole))
+    return AppendedEvents(whole, clock._replace(last=int(ticks.max())), old)

@@ -1,0 +1,191 @@
+"""From a sweep folder to the next partners of given sources, in the user's own ids."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tgsweep.data.catalog import Source
+from tgsweep.data.dataset import Dataset, Stream
+from tgsweep.data.loading import with_node_features
+from tgsweep.data.readers.events import read_stream
+from tgsweep.data.sources import FileSource
+from tgsweep.data.tables.columns import as_labels
+from tgsweep.data.tables.times import Clock, parse_moment
+from tgsweep.errors import InputError, about, nearest, unknown
+from tgsweep.models.catalog import ORACLE
+from tgsweep.serving.new_events import AppendedEvents, append_events, in_ticks_of, to_model_time
+from tgsweep.store.contents import Contents, Trial
+from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.config.loading import stored_config, validated
+
+Id = str | int
+
+
+def predict(
+    path: str | Path,
+    sources: Id | Sequence[Id] | None = None,
+    *,
+    k: int = 10,
+    model: str | None = None,
+    dataset: str | None = None,
+    seed: int | None = None,
+    relation: Id | None = None,
+    after: Any = None,
+    time: object = None,
+    time_format: str | None = None,
+    only_new: bool = False,
+) -> pd.DataFrame:
+    """The `k` likeliest next partners of each source, or of all. `after` is a file or table of
+    newer events. By default the model and its seed are the best on validation; `attrs` names them.
+    """
+    if k < 1:
+        raise InputError("k must be at least 1")
+    folder = SweepFolder.open(Path(path))
+    run = choose_run(contents := Contents(folder), dataset, model, seed)
+    assert run.record
+    entry = run.cell.dataset
+    source, data = stored_config(folder).source(entry.name), folder.dataset(entry.checksum)
+    stream, events = data.stream, data.events
+    clock = contents.manifest.clocks.get(entry.title)
+    if clock is None and source.discretise and (after is not None or time is not None):
+        raise InputError("this folder does not say where its steps begin; launch the sweep again")
+    clock = clock or Clock(int(events.time[0]), int(events.time[-1]), stream.ticks_per_unit, False)
+    moved = np.arange(len(stream.labels))
+    if after is not None:
+        stream, clock, moved = _after(after, data, clock, source, time_format)
+
+    latest = int(stream.events.time[-1])
+    asked = latest + data.stream.graph.step
+    if time is not None:
+        with about("time"):
+            ticks = to_model_time(in_ticks_of(clock, parse_moment(str(time))), clock, source)
+            if (asked := int(ticks[0])) <= latest:
+                raise InputError("it falls in the same step as the last event")
+    src, rel = _source_ids(stream, sources), _relation_id(stream, relation)
+
+    from tgsweep.serving.predictor import Predictor  # which imports PyTorch
+
+    forecast = Predictor(run.record.spec, folder.checkpoint(run.id), data, stream, moved)
+    found = list(forecast.partners(src, rel, asked, k, only_new))
+    node, score, tied, seen = map(np.concatenate, zip(*found, strict=True))
+    table = pd.DataFrame(
+        {
+            "src": stream.labels[src].repeat([len(each.node) for each in found]),
+            **({"rel": stream.relation_labels[rel]} if stream.graph.relations > 1 else {}),
+            "rank": np.concatenate([1 + np.arange(len(each.node)) for each in found]),
+            "dst": stream.labels[node],
+            "score": score,
+            "tied": tied,
+            "seen_before": seen,
+        }
+    )
+    stepped = source.discretise is not None or source.flatten
+    table.attrs = {
+        "dataset": entry.title,
+        "model": run.cell.model,
+        "seed": run.seed,
+        "trial": run.id,
+        "time": f"step {asked}" if stepped else clock.spell(asked),
+    }
+    return table
+
+
+def choose_run(
+    contents: Contents, dataset: str | None, model: str | None, seed: int | None
+) -> Trial:
+    """Among the selected configurations, and by validation alone."""
+    runs = [
+        trial
+        for trial in contents.trials
+        if trial.selected
+        and not trial.cell.case
+        and trial.record
+        and trial.record.spec.model != ORACLE
+    ]
+    if not runs:
+        raise InputError("no model has been selected on a dataset yet; see `tgsweep status`")
+    titles = list(dict.fromkeys(run.cell.dataset.title for run in runs))
+    if dataset is None and len(titles) > 1:
+        raise InputError(f"choose a dataset: {', '.join(titles)}")
+    if dataset is not None:
+        named = [run for run in runs if dataset in (run.cell.dataset.title, run.cell.dataset.name)]
+        if len({run.cell.dataset.title for run in named}) != 1:
+            raise InputError(unknown("dataset", dataset, titles))
+        runs = named
+
+    def value(run: Trial) -> float:
+        return (run.record and run.record.validation) or 0
+
+    models = {run.cell.model: [each for each in runs if each.cell is run.cell] for run in runs}
+    model = model or max(models, key=lambda label: fmean(map(value, models[label])))
+    if model not in models:
+        raise InputError(unknown("model", model, models))
+    if not (
+        chosen := [run for run in models[model] if seed in (None, run.seed) or run.seed is None]
+    ):
+        raise InputError(unknown("seed", seed, [str(run.seed) for run in models[model]]))
+    return max(chosen, key=value)
+
+
+def _after(
+    given: Any, data: Dataset, clock: Clock, source: Source, time_format: str | None
+) -> AppendedEvents:
+    """The newer events are read as the dataset's own were."""
+    stream, usual = data.stream, {"columns", "time_format", "features"}
+    options = source.model_dump(include=usual) if isinstance(source, FileSource) else {}
+    options |= {"time_format": time_format} if time_format else {}
+    options |= {"path" if isinstance(given, str | Path) else "table": given}
+    newer: FileSource = validated(
+        FileSource, options | {"bipartite": bool(stream.first_destination)}
+    )
+    with about(newer.path):
+        facts = stream.relation_labels[0] != "" and newer.columns.rel is None
+        result = append_events(stream, clock, source, read_stream(newer, facts=facts))
+    if len(result.stream.labels) == len(stream.labels):
+        return result
+    grown = replace(result.stream, node_features=None)
+    if stream.graph.node_features and isinstance(source, FileSource):
+        with about("there are new nodes, so the node features are read again"):
+            grown = with_node_features(source, grown)
+            if not np.array_equal(
+                grown.node_feature_table[result.moved], stream.node_feature_table
+            ):
+                raise InputError("those of the earlier nodes have changed")
+    return result._replace(stream=grown)
+
+
+def _source_ids(stream: Stream, sources: Id | Sequence[Id] | None) -> np.ndarray:
+    if sources is None:
+        return np.unique(stream.events.src)
+    listed = [sources] if isinstance(sources, str | int | np.integer) else sources
+    names = as_labels(pa.chunked_array([list(map(str, listed))], pa.string())).to_pylist()
+    ids = {label: place for place, label in enumerate(stream.sides[0])}
+    for name in names:
+        if name not in ids:
+            guess = nearest(name, list(ids)[:20_000])
+            raise InputError(
+                f"no source is called {name!r}" + (f"; did you mean {guess!r}?" if guess else "")
+            )
+    if not names:
+        raise InputError("give at least one source")
+    return np.array([ids[name] for name in dict.fromkeys(names)])
+
+
+def _relation_id(stream: Stream, relation: Id | None) -> int:
+    labels = stream.relation_labels
+    if relation is None and (len(labels) == 1 or labels[0] == ""):
+        return 0
+    if labels == ("",):
+        raise InputError("this dataset has no relations")
+    if str(relation) not in labels:
+        guess = relation is not None and nearest(relation, labels)
+        raise InputError(
+            f"choose one of its {len(labels):,} relations, such as {guess or labels[0]!r}"
+        )
+    return labels.index(str(relation))

@@ -1,0 +1,1 @@
+"""The sweep config: its schema and how it is loaded."""

@@ -1,0 +1,1 @@
+"""Expanding a config into the sweep's cells."""

@@ -1,0 +1,1 @@
+"""Ray actors that hold data and run jobs, and their scheduling."""

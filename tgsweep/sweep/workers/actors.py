@@ -1,0 +1,154 @@
+"""The two kinds of long-lived Ray actor. They import PyTorch; the driver, which only names them,
+does not."""
+
+import gc
+import os
+import re
+import threading
+import traceback
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+
+from tgsweep.data.dataset import Ragged
+from tgsweep.data.shards import EvalSet, Shard
+from tgsweep.errors import CaptureError, CaptureFailedError, UnusableGpuError, one_line
+from tgsweep.evaluation.steps import Stepper, eager_pass
+from tgsweep.graph.tensors import to_arrays, to_device
+from tgsweep.models.plugins.registry import entry_of
+from tgsweep.store.folder import SweepFolder
+from tgsweep.training.capture import CapturedPasses
+from tgsweep.trial.device import SharedDevice, return_freed_memory
+from tgsweep.trial.gpu import GPU, is_alive, start_gpu
+from tgsweep.trial.limits import limited
+from tgsweep.trial.run import run_job
+from tgsweep.trial.spec import EvalSetKey, GpuUsage, Job, Outcome
+from tgsweep.trial.usage import Meter, share_of_gpu
+
+_CPU = torch.device("cpu")
+# What CUDA and its libraries say, outside PyTorch's allocator.
+_OUT_OF_MEMORY = re.compile("CUDA error: out of memory|STATUS_ALLOC_FAILED")
+_NOT_DETERMINISTIC = (
+    "use_deterministic_algorithms"  # in the error of an operator with no such kernel
+)
+_KEPT_ON_DEVICE = 16  # shards and tasks, least recently used first out
+
+
+class ShardServer:
+    """Builds a dataset's index and negatives once. It returns them as arrays, so they sit in
+    the object store, belong to the driver and outlive this actor."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = SweepFolder(folder)
+
+    def load(self, checksum: str) -> tuple[Shard, Ragged | None]:
+        dataset = self._folder.dataset(checksum)
+        return to_arrays(Shard.build(dataset)), dataset.given_negatives
+
+    def eval_set(self, shard: Shard, given: Ragged | None, key: EvalSetKey) -> EvalSet:
+        return to_arrays(EvalSet.build(to_device(shard, _CPU), *key, given))
+
+
+class Worker:
+    """Owns a GPU or a CPU slot. Concurrent calls of `run` share it."""
+
+    def __init__(self, gpu: bool, threads: int) -> None:
+        self._on_gpu, self._problem = gpu, None
+        try:
+            if gpu:
+                start_gpu()
+        except UnusableGpuError as error:
+            self._problem = error  # raised here, it would reach the driver as the actor's death
+        self._shared = SharedDevice(GPU if gpu else _CPU, threads)
+        self._node = ray.util.get_node_ip_address()
+        self._company: dict[object, int] = {}  # for each running job, the most that ran at once
+        self._lock = threading.Lock()
+        self._fetch = lru_cache(maxsize=_KEPT_ON_DEVICE)(self._upload)
+
+    def start(self) -> bool:
+        """False for a GPU of another make that PyTorch does not drive, such as a Mac's."""
+        if self._problem and os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray sets it for NVIDIA's
+            raise self._problem
+        return not self._problem
+
+    def run(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Outcome:
+        """`inputs` are the job's shard, then its tasks."""
+        ray.wait(inputs, num_returns=len(inputs))  # here, so that no running trial waits too
+        if job.memory_limit_mb:
+            return_freed_memory()
+        usage, key = GpuUsage(deterministic=job.deterministic), object()
+        with self._lock:
+            meter = Meter(self._shared.device, alone=not self._company)
+            running = {**self._company, key: 0}
+            self._company = {each: max(most, len(running)) for each, most in running.items()}
+        work = self._gpu_work(job, inputs, usage) if self._on_gpu else self._cpu_work(job, inputs)
+        outcome = self._shared.submit(work, job.deterministic).result()
+        with self._lock:
+            usage.trials_at_once = self._company.pop(key)
+        extra = {"node": self._node, "gpu": usage if self._on_gpu else None}
+        outcome.usage = meter.read().model_copy(update=extra)
+        return outcome
+
+    def _cpu_work(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Stepper[Outcome]:
+        try:
+            work = run_job(job, *self._data(job, inputs))
+            return (yield from limited(work, job.time_limit, job.memory_limit_mb))
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a trial may fail in any way
+            return failure(error)
+
+    def _gpu_work(
+        self, job: Job, inputs: list["ray.ObjectRef[Any]"], usage: GpuUsage
+    ) -> Stepper[Outcome]:
+        try:
+            return (yield from self._on_the_gpu(job, inputs, usage))
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a trial may fail in any way
+            outcome = failure(error)  # as text: the traceback would keep the trial's tensors alive
+        if not is_alive():
+            outcome.retry_reason, outcome.spoiled_worker = "device fault", True
+        if not outcome.spoiled_worker:
+            gc.collect()
+            torch.cuda.empty_cache()
+        return outcome
+
+    def _on_the_gpu(
+        self, job: Job, inputs: list["ray.ObjectRef[Any]"], usage: GpuUsage
+    ) -> Stepper[Outcome]:
+        torch.cuda.empty_cache()  # finished trials' pools, which no other stream could use
+        shard, eval_sets = self._data(job, inputs)
+        passes, held = CapturedPasses(), share_of_gpu()  # the data, which other trials share
+        work = run_job(job, shard, eval_sets, eager_pass if job.eager_because else passes)
+        outcome = yield from limited(work, job.time_limit, None)
+        outcome.gpu_share, usage.captured_steps = share_of_gpu() - held, passes.replays
+        if entry_of(job.spec.model).load().capturable:
+            usage.eager_because = job.eager_because
+        return outcome
+
+    def _data(
+        self, job: Job, inputs: list["ray.ObjectRef[Any]"]
+    ) -> tuple[Shard, dict[EvalSetKey, EvalSet]]:
+        shard, *eval_sets = map(self._fetch, inputs)
+        return shard, dict(zip(job.eval_sets, eval_sets, strict=True))
+
+    def _upload(self, reference: "ray.ObjectRef[Any]") -> Any:
+        return to_device(ray.get(reference), self._shared.device)
+
+
+def failure(error: BaseException) -> Outcome:
+    """The outcome of a job that raised this."""
+    cause = str(error) if isinstance(error, CaptureError) else one_line(error)
+    outcome = Outcome(error=f"{cause}\n{''.join(traceback.format_exception(error))}")
+    # A shard actor's own exception would only be raised again, unless it is another's death.
+    if isinstance(error.cause if isinstance(error, RayTaskError) else error, RayError):
+        outcome.retry_reason = "data lost"
+    elif isinstance(error, CaptureError):
+        outcome.retry_reason = "not captured"
+        outcome.spoiled_worker = isinstance(error, CaptureFailedError)
+    elif isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(cause):
+        outcome.retry_reason = "out of memory"
+    elif _NOT_DETERMINISTIC in str(error):
+        outcome.retry_reason = "not deterministic"
+    return outcome

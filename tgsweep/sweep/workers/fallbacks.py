@@ -1,0 +1,38 @@
+"""Which jobs a GPU runs without capture or without deterministic kernels, since those failed."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from tgsweep.models.plugins.registry import entry_of
+from tgsweep.sweep.config.schema import Resources
+from tgsweep.sweep.workers.gpu_shares import kind_of
+from tgsweep.trial.spec import Job, Outcome
+
+
+class Fallbacks:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._eager: dict[Hashable, str] = {}  # the reason, by kind and dataset
+        self._not_deterministic: set[Hashable] = set()
+
+    def applied_to(self, job: Job) -> Job:
+        wanted = self._resources.wants_determinism(entry_of(job.spec.model).config)
+        return replace(
+            job,
+            eager_because=job.eager_because or self._eager.get(_key(job)),
+            deterministic=wanted and _key(job) not in self._not_deterministic,
+        )
+
+    def add(self, job: Job, outcome: Outcome) -> bool:
+        """Notes what the job's kind is to go without. False if there is nothing left to try."""
+        if outcome.retry_reason == "not deterministic":
+            if optional := self._resources.deterministic == "auto":
+                self._not_deterministic.add(_key(job))
+            return optional and job.deterministic
+        short = outcome.retry_reason == "out of memory"  # eager steps have no padding
+        self._eager[_key(job)] = "its captured steps ran out of memory" if short else outcome.cause
+        return not job.eager_because
+
+
+def _key(job: Job) -> Hashable:
+    return kind_of(job), job.spec.data
