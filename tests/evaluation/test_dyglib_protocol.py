@@ -12,6 +12,7 @@ from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.data.sources import FileSource
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.steps import run_to_end
+from tgsweep.protocols import DYGLIB
 from tgsweep.training.pairwise import PairwiseTrainer
 from tgsweep.trial.run import build_model
 
@@ -30,13 +31,13 @@ def write(order=slice(None)):
 @pytest.fixture
 def data():
     write()
-    return load(FileSource(path="events.txt"), dyglib=True)
+    return load(FileSource(path="events.txt"), rules=DYGLIB)
 
 
 def test_file_order_is_kept_and_enters_the_checksum(data):
     assert [f"{u:02} {v:02} {t}" for u, _, v, t in listed(data.events)] == write()
     write(slice(None, None, -1))
-    assert load(FileSource(path="events.txt"), dyglib=True).checksum != data.checksum
+    assert load(FileSource(path="events.txt"), rules=DYGLIB).checksum != data.checksum
 
 
 def test_training_sees_no_masked_node_and_cuts_batches_of_200(data):

@@ -13,6 +13,7 @@ from tgsweep.errors import InputError
 from tgsweep.graph.events import Events, GraphInfo, Span
 from tgsweep.graph.hashing import checksum
 from tgsweep.graph.truth import Truth
+from tgsweep.protocols import DYGLIB, DYGLIB_BATCHES, STRICT, ProtocolRules
 from tgsweep.settings import digest
 
 Split = Literal["train", "val", "test"]
@@ -121,11 +122,16 @@ class Dataset:
     test_time: int
     given_negatives: Ragged | None = None  # destinations, a row per validation and test event
     official: Negatives | None = None  # those of the leaderboard that the dataset comes from
-    held_out: np.ndarray | None = (
-        None  # [N] bool: nodes masked in training, under DyGLib's protocol
-    )
+    held_out: np.ndarray | None = None  # [N] bool: nodes masked in training
     probe_training: ProbeTraining = field(default_factory=ProbeTraining)
     clock: Clock | None = None
+
+    @property
+    def rules(self) -> ProtocolRules:
+        """The protocol that the dataset was prepared for, which its checksum covers."""
+        if self.held_out is not None:
+            return DYGLIB
+        return DYGLIB_BATCHES if self.probe_training.cuts_timestamps else STRICT
 
     def __post_init__(self) -> None:
         for split in SPLITS:

@@ -13,12 +13,13 @@ from tgsweep.data.sources import Conversations, FileSource, is_knowledge_graph
 from tgsweep.data.splits import hold_out_nodes, split_and_transform
 from tgsweep.data.synthetic import conversations, shifts
 from tgsweep.errors import InputError, about
+from tgsweep.protocols import STRICT, ProtocolRules
 
 
-def load(source: Source, data_seed: int | None = None, dyglib: bool = False) -> Dataset:
+def load(source: Source, data_seed: int | None = None, rules: ProtocolRules = STRICT) -> Dataset:
     if isinstance(source, FileSource):
         source = on_disk(source)
-        dataset = prepare(source, read(source, keep_order=dyglib), keep_order=dyglib)
+        dataset = prepare(source, read(source, rules.keeps_row_order), rules.keeps_row_order)
     else:
         with about(source.name):
             if isinstance(source, Conversations):
@@ -26,10 +27,12 @@ def load(source: Source, data_seed: int | None = None, dyglib: bool = False) -> 
             else:
                 stream = shifts.generate(source, data_seed or 0)
             dataset = split_and_transform(stream, source)
+    if not rules.holds_out_nodes:
+        return dataset
     with about(source.name):
-        if dyglib and (dataset.stream.graph.relations > 1 or dataset.stream.split_times):
+        if dataset.stream.graph.relations > 1 or dataset.stream.split_times:
             raise InputError("`protocol: dyglib` is for plain graphs, without relations or TGB")
-        return hold_out_nodes(dataset) if dyglib else dataset
+        return hold_out_nodes(dataset)
 
 
 def on_disk(source: FileSource) -> FileSource:

@@ -19,6 +19,7 @@ from tgsweep.graph.hashing import checksum, keyed_hash
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.tensors import as_tensor, run_starts, to_arrays, to_device
 from tgsweep.graph.truth import Truth
+from tgsweep.protocols import STRICT, ProtocolRules
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Shard:
     held_out: Tensor | None = None  # [N]
     truth: Truth | None = None
     probe_training: ProbeTraining = field(default_factory=ProbeTraining)
+    rules: ProtocolRules = STRICT
 
     @classmethod
     def build(cls, dataset: Dataset) -> Self:
@@ -37,15 +39,7 @@ class Shard:
             index = replace(index, name_words=as_tensor(stream.name_words))
         held_out = None if dataset.held_out is None else as_tensor(dataset.held_out)
         spans = {split: dataset.span(split) for split in SPLITS}
-        return cls(index, spans, held_out, stream.truth, dataset.probe_training)
-
-    @property
-    def dyglib(self) -> bool:
-        return self.held_out is not None
-
-    @property
-    def cuts_timestamps(self) -> bool:
-        return self.dyglib or self.probe_training.cuts_timestamps
+        return cls(index, spans, held_out, stream.truth, dataset.probe_training, dataset.rules)
 
     def without_held_out(self) -> "Shard":
         """What training sees: under DyGLib's protocol, no event of a held-out node."""
@@ -109,7 +103,7 @@ class EvalSet:
             facts = _thinned(facts, graph, negatives.share, negatives.seed)
 
         candidates, filled = None, 0.0
-        if shard.dyglib:
+        if not shard.rules.checks_negatives:
             candidates, filled = dyglib.draw(index, span, negatives)
         elif negatives.sampler == "given":
             assert given, "the plan checks that the dataset has them"

@@ -50,8 +50,7 @@ class Replay:
         self._model, self._index, self._eval_set = model, shard.index, eval_set
         span, time = shard.spans[eval_set.split], shard.host_time
         frozen_at = int(time[span.start]) if history == "frozen" else None
-        # DyGLib updates a heuristic between batches too.
-        by_batch = shard.dyglib and not isinstance(model.config, TrainedConfig)
+        by_batch = shard.rules.batches_heuristics and not isinstance(model.config, TrainedConfig)
 
         def past_at(asked: Tensor, fixed_shapes: bool) -> History:
             until = asked if frozen_at is None else asked.clamp(max=frozen_at)
@@ -68,9 +67,9 @@ class Replay:
             make_pass = eager_pass
 
         observes, reveals = model.stateful and history == "online", [span]
-        if observes or shard.cuts_timestamps:
+        if observes or shard.rules.cuts_timestamps:
             reveals = windows(shard, span, model.config.events_per_update)
-        if shard.cuts_timestamps:
+        if shard.rules.cuts_timestamps:
             bounds = [0, *(window.stop - span.start for window in reveals)]
         else:  # a query waits for every window that ends before its time, and for no other
             ends = [time[window.stop - 1] for window in reveals[:-1]]

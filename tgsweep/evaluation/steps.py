@@ -68,7 +68,7 @@ def exact_rows(span: Span, device: torch.device) -> Rows:
 
 def windows(shard: Shard, span: Span, size: int) -> list[Span]:
     """The events that a model observes together."""
-    if shard.cuts_timestamps:  # and so leaks
+    if shard.rules.cuts_timestamps:  # and so leaks
         return [Span(start, min(start + size, span.stop)) for start in range(*span, size)]
     return whole_timestamps(shard.host_time, span, 1 if shard.probe_training.every_step else size)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tgsweep.evaluation.metrics import POOLED_METRICS
 from tgsweep.evaluation.slices import STANDARD_SLICES
+from tgsweep.protocols import PROTOCOLS
 from tgsweep.reduce.oracle import oracles
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reduce.tables import Tables
@@ -83,8 +84,8 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
         conditions = [f"{history} history", *([] if sampled else [f"{applied} filter"])]
         if metrics[0] not in POOLED_METRICS:
             conditions += [f"{rules[dataset]} ties", f"{averaging} average"]
-        if (rows["protocol"] == "dyglib").any():
-            conditions = ["DyGLib's protocol, not the strict one", "mean over batches"]
+        if departure := PROTOCOLS[rows["protocol"].iloc[0]].departure:
+            conditions = [departure, "mean over batches"]
         conditions += [f"mean of {versions} generated datasets"] * (versions > 1)
 
         covered = rows.groupby("model")["data_seed"].transform("nunique").clip(lower=1)

@@ -15,6 +15,7 @@ from tgsweep.evaluation.slices import (
     time_slices,
 )
 from tgsweep.graph.truth import Truth
+from tgsweep.protocols import PROTOCOLS
 from tgsweep.store.contents import Trial
 
 _MOST_TIMESTAMPS, _TIME_BUCKETS = 1000, 100  # for generated data, unless `by_time` is set
@@ -65,7 +66,7 @@ def result_rows(
         time_slices(predictions, by_time, dataset.ticks_per_unit) if by_time else (),
         relation_slices(predictions, dataset.relations) if config.by_relation else (),
     )
-    pooling: Averaging = "batch" if run["protocol"] == "dyglib" else "event"
+    pooling: Averaging = PROTOCOLS[run["protocol"]].pooling
     measures: list[tuple[Ties, Averaging, Metric]] = [
         *product(config.ties_for(dataset.official), config.averaging, RANK_METRICS),
         # These pool all pairs, and have one way of treating ties.

@@ -9,6 +9,7 @@ import pandas as pd
 from tgsweep.probes.base import CaseResult, Probe
 from tgsweep.probes.catalog import PROBES, ProbeTask
 from tgsweep.probes.measurement import Measurement
+from tgsweep.protocols import PROTOCOLS
 from tgsweep.reduce.results import Row
 from tgsweep.store.contents import Contents
 
@@ -19,10 +20,6 @@ READING_COLUMNS = [
 COLUMNS = (
     "model probe statistic value verdict sd_graphs sd_training runs agreement protocol note".split()
 )
-PROTOCOLS = {
-    "strict": "strict protocol",
-    "dyglib": "DyGLib's batches, which cut through timestamps",
-}
 
 
 def reading_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str], bool]]:
@@ -107,8 +104,8 @@ def verdicts(scorecard: pd.DataFrame) -> pd.DataFrame:
 
 
 def caption_of(scorecard: pd.DataFrame) -> str:
-    protocol = PROTOCOLS[scorecard["protocol"].iloc[0]]
-    return f"What each model learns, with the probe's statistic ({protocol})"
+    rules = PROTOCOLS[scorecard["protocol"].iloc[0]]
+    return f"What each model learns, with the probe's statistic ({rules.title})"
 
 
 def notes_on(scorecard: pd.DataFrame) -> Iterator[str]:
@@ -117,5 +114,6 @@ def notes_on(scorecard: pd.DataFrame) -> Iterator[str]:
     if len(unsure := scorecard[scorecard["agreement"] < 0.75]):
         cells = ", ".join(unsure["model"] + " on " + unsure["probe"])
         yield f"More than a quarter of the runs alone would give another verdict: {cells}."
-    if ((scorecard["probe"] == "granularity") & (scorecard["protocol"] == "strict")).any():
+    flattened = scorecard["protocol"][scorecard["probe"] == "granularity"]
+    if not all(PROTOCOLS[name].cuts_timestamps for name in flattened):
         yield "Under the strict protocol, flat time leaves no history at all during training."

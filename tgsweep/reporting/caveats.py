@@ -38,11 +38,8 @@ def caveats(report: ReportData) -> Iterator[Part]:
 def departures(report: ReportData) -> Iterator[str]:
     """The options that are not strict."""
     config = report.tables.evaluation
-    if report.config["protocol"] == "dyglib":
-        yield (
-            "This is DyGLib's protocol, not the strict one. Its batches cut through timestamps, "
-            "so a model can see events from a query's own time."
-        )
+    if report.rules.caveat:
+        yield report.rules.caveat
     if leaking := [model for model in report.contents.models if model.endswith("(leaks)")]:
         yield (
             f"In {listed(leaking)}, a query can see other queries' answers, as in the released "

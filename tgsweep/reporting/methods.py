@@ -83,14 +83,7 @@ def _data(report: ReportData) -> Iterator[str]:
         "The data were split by time into training, validation and test, never within a timestamp: "
         f"{listed(described, _ALL)}."
     )
-    if report.config["protocol"] == "strict":
-        yield "A query saw only events strictly before its time."
-    else:
-        yield (
-            "As in DyGLib (Yu et al., 2023), events came in batches in file order, a tenth of the "
-            "nodes was masked in training, random negatives were not checked against true pairs, "
-            "and AUROC and AP are means over batches of 200."
-        )
+    yield report.rules.method
 
 
 def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
@@ -162,7 +155,7 @@ def _evaluation(report: ReportData) -> Iterator[str]:
         )
         ties[name] = _TIES[config.ties_for(next(iter(cells)).dataset.official)[0]]
     yield f"Each test event was scored against {_by_dataset(rivals)}."
-    if report.config["protocol"] == "strict":
+    if report.rules.checks_negatives:
         yield "All models met the same negatives, and none of those was true at its query's time."
     yield f"The history held {', or '.join(_HISTORY[each] for each in config.history)}."
     unit = "queries" if config.averaging[0] == "event" else "the sources' own means"

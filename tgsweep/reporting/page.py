@@ -86,7 +86,7 @@ def build(
             ]
         ),
         warnings=["unfinished"] * contents.unfinished
-        + ["not the strict protocol"] * (report.config["protocol"] != "strict"),
+        + ["not the strict protocol"] * bool(report.rules.departure),
         sections=[section for section in sections if section.parts],
         title=lambda name: next((_TITLES[each] for each in _TITLES if name.startswith(each)), ""),
         kind=lambda part: type(part).__name__,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tgsweep.probes.base import Chart, Pivot, Probe
 from tgsweep.probes.catalog import PROBES
-from tgsweep.reduce.scorecard import PROTOCOLS, caption_of, notes_on, verdicts
+from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
 from tgsweep.reduce.significance import ALPHA, permute
 from tgsweep.reporting.figures import Axis, Figure
 from tgsweep.reporting.report_data import Group, Part, ReportData, Text
@@ -34,7 +34,7 @@ def scorecard(report: ReportData) -> Iterator[Part]:
 
 
 def exhibits(report: ReportData) -> Iterator[Part]:
-    card, strict = report.tables.scorecard, report.config["protocol"] == "strict"
+    card, strict = report.tables.scorecard, not report.rules.cuts_timestamps
     for name, own in report.tables.probes.groupby("probe", sort=False):
         probe, parts = PROBES[str(name)], list[Part]()
         if len(statistics := card["statistic"][card["probe"] == name].dropna().unique()):
@@ -54,7 +54,7 @@ def exhibits(report: ReportData) -> Iterator[Part]:
                 Figure("", caption, partial(report.plotter.lines, panel, x, y))
                 for _, panel in panels
             )
-        title = f"{name}, {PROTOCOLS[report.config['protocol']]}"
+        title = f"{name}, {report.rules.title}"
         tables = [
             _table(part, probe, pivot, f"{name}-{pivot.name}", title)
             for pivot in probe.pivots

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from tgsweep.data.catalog import Source
 from tgsweep.data.synthetic.configs import Shift
 from tgsweep.models.catalog import ORACLE
+from tgsweep.protocols import PROTOCOLS
 from tgsweep.reduce.leaderboards import Leaderboard, boards
 from tgsweep.reduce.oracle import oracles
 from tgsweep.reduce.tables import Tables
@@ -58,6 +59,7 @@ def protocol_of(board: Leaderboard) -> str:
 class ReportData:
     def __init__(self, contents: Contents, tables: Tables, metric: str | None, pdf: bool) -> None:
         self.contents, self.tables, self.config = contents, tables, contents.manifest.config
+        self.rules = PROTOCOLS[self.config["protocol"]]
         self.plotter = Plotter(contents.models, oracles(contents), pdf)
         self.boards: dict[
             str, list[Leaderboard]

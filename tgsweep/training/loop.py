@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.metrics import measure, per_query
-from tgsweep.evaluation.protocol import Averaging, Validation
+from tgsweep.evaluation.protocol import Validation
 from tgsweep.evaluation.replay import Replay, observe_split
 from tgsweep.evaluation.steps import MakePass, Stepper, eager_pass, revealed_span, run_to_end
 from tgsweep.models.base import Model
@@ -54,12 +54,16 @@ def train(
 
     def validate() -> Stepper[dict[str, float | None]]:
         predictions = (yield from replay.run())["time-aware"]
-        averaging: Averaging = "batch" if shard.dyglib else "event"
-        value = measure(predictions, validation.metric, averaging=averaging)
+        rules = shard.rules
+        value = measure(predictions, validation.metric, averaging=rules.pooling)
         if value is None:
             raise ValueError("no validation query has a negative: every pair is true")
-        auroc = measure(predictions, "auroc", averaging=averaging) if shard.dyglib else None
-        return {"validation": value, "auroc": auroc}
+        if not rules.stops_on_auroc_too:
+            return {"validation": value}
+        return {
+            "validation": value,
+            "auroc": measure(predictions, "auroc", averaging=rules.pooling),
+        }
 
     def mrr_by_relation() -> Tensor:
         ranks = run_to_end(replay.run())["time-aware"]

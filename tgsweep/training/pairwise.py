@@ -43,7 +43,8 @@ class PairwiseTrainer(Trainer):
         super().__init__(model, index, seed, config.lr)
         self._lookahead = int(config.timeless)  # ticks: the collapsed graph sees itself
         self._ratio = config.negative_ratio
-        sampler = (config.negatives == "historical", config.replace == "both", not shard.dyglib)
+        checked = shard.rules.checks_negatives
+        sampler = (config.negatives == "historical", config.replace == "both", checked)
         probe_training = PROBE_SAMPLERS.get(shard.probe_training.negatives)
         self._negatives = index.derived(
             ("training negatives", sampler),

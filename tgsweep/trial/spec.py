@@ -13,6 +13,7 @@ from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import EvalProtocol, Validation
 from tgsweep.models.plugins.source import ModelSource
 from tgsweep.probes.catalog import Measurements, ProbeTask
+from tgsweep.protocols import ProtocolName
 from tgsweep.settings import Scalar, Settings, digest
 from tgsweep.training.summary import Training
 
@@ -27,7 +28,7 @@ class TrialSpec(Settings):
     params: dict[str, Scalar]  # all of them, defaults included
     seed: int | None  # None for a model without randomness
     validation: Validation = Validation()
-    protocol: Literal["strict", "dyglib"] = "strict"
+    protocol: ProtocolName = "strict"
 
     @cached_property
     def id(self) -> str:

@@ -26,6 +26,7 @@ from tgsweep.models.catalog import ORACLE
 from tgsweep.models.configs import ModelConfig
 from tgsweep.probes.base import OnGraphs, Probe
 from tgsweep.probes.catalog import ProbeEntry
+from tgsweep.protocols import PROTOCOLS, ProtocolName, ProtocolRules
 from tgsweep.settings import AnyNumber, OneOrMore, Seed, Seeds, Settings, explain
 from tgsweep.sweep.config.model_entry import ModelEntry
 
@@ -88,7 +89,7 @@ class SweepConfig(Settings):
     validation: ValidationConfig = ValidationConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     variants: tuple[tuple[str, ...], ...] = ()  # lists of datasets to compare with each other
-    protocol: Literal["strict", "dyglib"] = "strict"
+    protocol: ProtocolName = "strict"
     probes: AnyNumber[ProbeEntry] = ()
     resources: Resources = Resources()
 
@@ -190,7 +191,7 @@ class SweepConfig(Settings):
 
     @model_validator(mode="after")
     def _suits_the_protocol(self) -> Self:
-        if self.protocol == "strict":
+        if not self.rules.cuts_timestamps:
             if any(model.may_be("padding", "batch") for model in self.models):
                 raise ValueError(
                     "`padding: batch` lets a score see its batch, so it needs `protocol: dyglib`"
@@ -213,6 +214,10 @@ class SweepConfig(Settings):
                     "or inductive negative per event, and trains and stops on random ones"
                 )
         return self
+
+    @property
+    def rules(self) -> ProtocolRules:
+        return PROTOCOLS[self.protocol]
 
     def models_for(self, source: Source) -> list[ModelEntry]:
         return [model for model in self.models if model.runs_on(source)]

@@ -35,7 +35,7 @@ def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
     negatives: set[Negatives] = set()
     for source in config.datasets:
         for data_seed in source.data_seeds:
-            dataset = load(source, data_seed, dyglib=config.protocol == "dyglib")
+            dataset = load(source, data_seed, config.rules)
             with about(source.name):
                 dataset.require_enough_to_evaluate()
                 _check_negatives(config, source, dataset)

@@ -29,7 +29,7 @@ class Planned(NamedTuple):
 
     def build(self, config: SweepConfig) -> Dataset:
         dataset = self.case.build()
-        if config.protocol == "dyglib":  # its batches, but not its masking or its negatives
+        if config.rules.cuts_timestamps:  # the one rule that a probe takes over
             return replace(
                 dataset,
                 probe_training=dataset.probe_training.model_copy(update={"cuts_timestamps": True}),
