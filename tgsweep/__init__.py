@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tgsweep.api.sweeps import Sweep, launch, report, resume, status
     from tgsweep.graph.events import GraphInfo
     from tgsweep.graph.history import History
-    from tgsweep.graph.queries import Queries, Revealed
+    from tgsweep.graph.queries import Queries, Revealed, Tally
     from tgsweep.models.base import Model
     from tgsweep.models.configs import ModelConfig, OwnLossConfig, PairwiseConfig
     from tgsweep.models.space import Range
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "ClusterError", "GraphInfo", "History", "InputError", "Model", "ModelConfig", "OwnLossConfig",
-    "PairwiseConfig", "Queries", "Range", "Revealed", "Sweep", "available", "check",
+    "PairwiseConfig", "Queries", "Range", "Revealed", "Sweep", "Tally", "available", "check",
     "estimate", "inspect", "launch", "plan", "predict", "report", "resume", "status",
 ]  # fmt: skip
 _HOMES = {
     "graph.events": "GraphInfo",
     "graph.history": "History",
-    "graph.queries": "Queries Revealed",
+    "graph.queries": "Queries Revealed Tally",
     "models.base": "Model",
     "models.configs": "ModelConfig OwnLossConfig PairwiseConfig",
     "models.space": "Range",

@@ -31,7 +31,7 @@ def one_line(error: BaseException) -> str:
 
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Says which file or setting an `InputError` is about."""
+    """Prefixes an `InputError` with the file or setting that it is about."""
     try:
         yield
     except InputError as error:

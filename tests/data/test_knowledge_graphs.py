@@ -22,11 +22,11 @@ ROWS = random_rows(0, events=120, nodes=6, times=10, relations=2)
 FACTS = list(zip(*(ROWS[key].tolist() for key in ("src", "rel", "dst", "time")), strict=True))
 
 
-def write(folder, spell=lambda *fact: fact, names=("train.txt", "valid.txt", "test.txt"), **style):
+def write(folder, render=lambda *fact: fact, names=("train.txt", "valid.txt", "test.txt"), **style):
     folder = Path(folder)
     folder.mkdir()
     tables = {
-        name: [*style.get("header", []), *(spell(*fact) for fact in FACTS if fact[3] in times)]
+        name: [*style.get("header", []), *(render(*fact) for fact in FACTS if fact[3] in times)]
         for name, times in zip(names, (range(6), range(6, 8), range(8, 10)), strict=True)
     }
     if style.get("dictionaries", True):
@@ -60,14 +60,14 @@ def test_facts_get_their_names_their_inverses_and_the_files_split():
 @pytest.mark.parametrize(
     "style",
     [
-        {"spell": named},
-        {"spell": lambda *fact: (*fact, -1), "end": "\r\n"},
+        {"render": named},
+        {"render": lambda *fact: (*fact, -1), "end": "\r\n"},
         {"separator": " "},
         {"separator": ",", "names": ("Train.csv", "Dev.csv", "TEST.CSV"), "encoding": "utf-8-sig"},
         {"header": [("subject", "relation", "object", "time")], "end": "\n\n"},
         {
             "header": [("Head", "Tail", "Relation", "Date")],
-            "spell": lambda s, r, o, t: (s, o, r, t),
+            "render": lambda s, r, o, t: (s, o, r, t),
         },
         {"header": [("Events of 2014", "", "", ""), ()]},
         {"names": ("train.txt.gz", "val.tsv", "test")},

@@ -21,14 +21,14 @@ ROWS = [
 ]
 
 
-def text(header="src,dst,time", row="{u},{v},{t}", rows=ROWS, spell=str):
-    lines = [row.format(u=u, v=v, t=spell(t), i=i) for i, (u, v, t) in enumerate(rows)]
+def text(header="src,dst,time", row="{u},{v},{t}", rows=ROWS, render=str):
+    lines = [row.format(u=u, v=v, t=render(t), i=i) for i, (u, v, t) in enumerate(rows)]
     return "\n".join([header] * bool(header) + lines) + "\n"
 
 
 def dated(pattern, zone=UTC):
     return text(
-        row='{u},{v},"{t}"', spell=lambda t: datetime.fromtimestamp(t, zone).strftime(pattern)
+        row='{u},{v},"{t}"', render=lambda t: datetime.fromtimestamp(t, zone).strftime(pattern)
     )
 
 
@@ -77,9 +77,9 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("spelling", SAME)
-def test_a_spelling_changes_nothing(spelling):
-    assert read(SAME[spelling]).checksum == read(text()).checksum
+@pytest.mark.parametrize("notation", SAME)
+def test_a_notation_changes_nothing(notation):
+    assert read(SAME[notation]).checksum == read(text()).checksum
 
 
 def test_gzip_and_named_columns():
@@ -100,15 +100,15 @@ def test_the_machine_s_time_zone_changes_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("spell", "ticks", "per_unit"),
+    ("render", "ticks", "per_unit"),
     [
         (lambda t: f"{t / 4}", lambda t: 25 * t, 100),
         (lambda t: 1_700_000_000_000_000_000 + t, lambda t: 1_700_000_000_000_000_000 + t, 1),
         (lambda t: f"1969-12-31T23:59:59.{t:03}", lambda t: t - 1000, 1000),
     ],
 )
-def test_times_stay_exact(spell, ticks, per_unit):
-    data = read(text(rows=[("a", "b", t) for t in range(20)], spell=spell))
+def test_times_stay_exact(render, ticks, per_unit):
+    data = read(text(rows=[("a", "b", t) for t in range(20)], render=render))
 
     assert data.events.time.tolist() == [ticks(t) for t in range(20)]
     assert data.stream.ticks_per_unit == per_unit
@@ -124,7 +124,7 @@ BAD = {
     "line 82: 'nan' is not a number": text() + "a,b,nan\n",
     "line 82: '1e99' is too large": text() + "a,b,1e99\n",
     "line 82: 'now' is not": SAME["iso"] + "a,b,now\n",
-    "line 2: '10:30:00' is not": text(spell=lambda t: "10:30:00"),
+    "line 2: '10:30:00' is not": text(render=lambda t: "10:30:00"),
     "line 2: '1,500' is not": text("src;dst;time", "{u};{v};1,500"),
     "line 84: 'soon' is not": text() + "  \n,\na,b,soon\n",
     "line 82: the src column is empty": text("src,dst,time,note", "{u},{v},{t},") + ",,,total\n",
@@ -141,7 +141,7 @@ BAD = {
     "not UTF-8": text().encode("cp1252"),
     "no rows$": "",
     "no rows below the header": "src,dst,time\n",
-    "val split is empty": text(spell=lambda t: 5),
+    "val split is empty": text(render=lambda t: 5),
 }
 
 

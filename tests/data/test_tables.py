@@ -1,4 +1,4 @@
-"""One table of events in every format and spelling, with features, and in both directions."""
+"""One table of events in every format and notation, with features, and in both directions."""
 
 import csv
 import gzip
@@ -64,14 +64,14 @@ def as_text(frame, draw):
     separator, pattern = draw.choice(",;\t|"), draw.choice([None, "float", *DATES])
     zone = timezone(timedelta(hours=draw.randint(-9, 9))) if pattern and "%z" in pattern else UTC
 
-    def spelt(time):
+    def rendered(time):
         if pattern in (None, "float"):
             return f"{time}.0" if pattern else time
         return (datetime.fromtimestamp(0, zone) + timedelta(seconds=time)).strftime(pattern)
 
     comma = separator == ";" and draw.random() < 0.5
     rows = [[*draw.choice(HEADERS), "Weight", "note"]] + [
-        [u, v, spelt(t), str(w).replace(".", "," if comma else "."), "-"]
+        [u, v, rendered(t), str(w).replace(".", "," if comma else "."), "-"]
         for u, v, t, w in frame.values
     ]
     order = draw.sample(range(5), 5)
@@ -96,7 +96,7 @@ def as_typed(frame, draw):
     )
 
 
-def respelt(frame, draw):
+def reformatted(frame, draw):
     frame = frame.sample(frac=1, random_state=draw.randrange(99))
     kind = draw.choice(["text"] * 4 + ["gzip", "glob", "parquet", "feather", "pandas", "arrow"])
     if kind in ("text", "gzip"):
@@ -123,7 +123,7 @@ def respelt(frame, draw):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_equivalent_spellings_give_one_checksum(seed):
+def test_equivalent_formats_give_one_checksum(seed):
     frame, draw = frame_of(seed), random.Random(seed)
     clean = read(frame, features="weight")
 
@@ -133,9 +133,9 @@ def test_equivalent_spellings_give_one_checksum(seed):
     )
     assert sorted(rows) == sorted(map(tuple, frame.values))
     for _ in range(8):
-        assert read(respelt(frame, draw), features="weight").checksum == clean.checksum
+        assert read(reformatted(frame, draw), features="weight").checksum == clean.checksum
     frame.loc[seed, "weight"] += 1
-    assert read(respelt(frame, draw), features="weight").checksum != clean.checksum
+    assert read(reformatted(frame, draw), features="weight").checksum != clean.checksum
 
 
 def numbered(rows=60, width=3):

@@ -1,5 +1,5 @@
-"""The probes' graphs and training negatives against the paper's description, and their exams
-against direct computation."""
+"""The probes' graphs and training negatives against the paper's description, and their
+measurements against direct computation."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from tgsweep.evaluation.steps import eager_pass, run_to_end
 from tgsweep.graph.events import ordered_pair
 from tgsweep.models import base
 from tgsweep.probes.catalog import NEGATIVES, PROBES
-from tgsweep.probes.direction import taught
+from tgsweep.probes.direction import with_variant
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.groups import Groups
 from tgsweep.probes.homophily import _Leaders
@@ -99,7 +99,7 @@ def drawn(data, count=1, epoch=1):
 
 
 def test_directed_training_adds_each_absent_reverse_and_has_two_negatives_an_event(graph):
-    rows = drawn(data := taught(graph, "directed"))
+    rows = drawn(data := with_variant(graph, "directed"))
     true = set(listed(data.events))
 
     for (src, _, dst, time), negatives in rows:
@@ -110,7 +110,7 @@ def test_directed_training_adds_each_absent_reverse_and_has_two_negatives_an_eve
 
 
 def test_undirected_training_has_every_event_and_negative_in_both_directions(graph):
-    data, plain = taught(graph, "undirected"), graph.stepped
+    data, plain = with_variant(graph, "undirected"), graph.stepped
     rows = dict(drawn(data, count=2))
 
     assert snapshots(data, "train") == [
@@ -226,8 +226,12 @@ def test_a_graph_too_small_for_a_probe_is_named():
 
 
 @pytest.mark.parametrize("probe_training", PROBE_SAMPLERS)
-def test_a_lesson_s_steps_can_be_captured(graph, probe_training):
-    data = disjoint(graph, 10, 0) if probe_training == "unseen" else taught(graph, probe_training)
+def test_a_probe_s_training_steps_can_be_captured(graph, probe_training):
+    data = (
+        disjoint(graph, 10, 0)
+        if probe_training == "unseen"
+        else with_variant(graph, probe_training)
+    )
     spec = small_spec("jodie", epochs=1, batch_size=100, replace="both")
 
     replayed = train_with(CapturedPasses(record), spec, data)

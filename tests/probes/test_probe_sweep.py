@@ -1,4 +1,4 @@
-"""Probes as part of a config: the plan, and the scorecard drawn from their readings."""
+"""Probes as part of a config: the plan, and the scorecard drawn from their measurements."""
 
 from pathlib import Path
 

@@ -65,11 +65,11 @@ def test_a_shard_is_built_once_and_mapped_without_a_copy():
 
 
 def workers_for(resources, autoscaled=False, **counts):
-    job_queue = JobQueue([""])
+    queue = JobQueue([""])
     for model, count in counts.items():
         for seed in range(count):
-            job_queue.push([Job(small_spec(model, seed))], (0,))
-    workers = WorkerPools(resources, job_queue, print, autoscaled)
+            queue.push([Job(small_spec(model, seed))], (0,))
+    workers = WorkerPools(resources, queue, print, autoscaled)
     workers.resize()
     return workers
 
@@ -98,9 +98,7 @@ def test_heuristics_and_signalrank_get_the_cores_that_drive_no_gpu(
     workers = workers_for(resources, autoscaled=True, tgn=4, edgebank=30, signalrank=30)
 
     with closing(workers):
-        counts = [
-            (len(pool.job_queue), len(pool._workers)) for pool in (workers.gpus, workers.cpus)
-        ]
+        counts = [(len(pool.queue), len(pool._workers)) for pool in (workers.gpus, workers.cpus)]
     assert counts == [on_gpus, on_cpus]
 
 
@@ -109,9 +107,9 @@ def test_workers_are_asked_of_an_autoscaler_and_released_when_idle(aws_cluster, 
     workers, counts = workers_for(Resources(trials_per_gpu=2), autoscaled=True), []
 
     for jobs in (9, 100, 3, 0):
-        workers.gpus.job_queue.take_all()
+        workers.gpus.queue.take_all()
         for seed in range(jobs):
-            workers.gpus.job_queue.push([Job(small_spec("tgn", seed))], (0,))
+            workers.gpus.queue.push([Job(small_spec("tgn", seed))], (0,))
         workers.resize()
         counts.append(len(workers.gpus._workers))
 

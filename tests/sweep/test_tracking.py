@@ -12,10 +12,9 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 import tgsweep
-from tests.end_to_end.test_sweep import running, wait_for
+from tests.commands import running, wait_for
 from tgsweep.reduce.tables import reduce
 from tgsweep.sweep.tracking import tracker as tracking
-from tgsweep.sweep.tracking.experiment import Experiment
 from tgsweep.sweep.tracking.runs import finished_runs
 
 
@@ -79,39 +78,3 @@ def test_the_copy_catches_up_with_one_run_per_trial(monkeypatch):
     assert {run.info.status for run in runs} == {"FINISHED"}
     tested = [run for run in runs if "test.random.auroc" in run.data.metrics]
     assert len(tested) == sum(trial.selected for trial in contents.trials)
-
-
-def test_runs_that_enter_sqlite_in_bulk_are_what_the_client_would_make(monkeypatch):
-    contents = tgsweep.status(Path(__file__).parents[1] / "formats/1")
-    tables, uri = reduce(contents), f"sqlite:///{Path('mlflow.db').absolute()}"
-    runs = list(finished_runs(contents, tables.results, tables.probes))
-
-    def stored(name):
-        client = MlflowClient(uri)
-        found = client.search_runs([client.get_experiment_by_name(name).experiment_id])
-        return {
-            run.info.run_name: (
-                run.data.to_dictionary(),
-                (run.info.status, run.info.start_time, run.info.end_time, run.info.lifecycle_stage),
-                run.info.artifact_uri.endswith(
-                    f"/{run.info.experiment_id}/{run.info.run_id}/artifacts"
-                ),
-                [
-                    dict(point) | {"run_id": ""}
-                    for point in client.get_metric_history(run.info.run_id, "epoch.loss")
-                ],
-            )
-            for run in found
-        }
-
-    Experiment(uri, "one by one", in_bulk=False).write(runs)
-    with monkeypatch.context() as patched:
-        patched.delattr(MlflowClient, "create_run")
-        Experiment(uri, "bulk", in_bulk=True).write(runs)
-    monkeypatch.delattr(Experiment, "_insert")  # as if MLflow's tables had changed
-    monkeypatch.setattr(tracking, "_FIRST_WAIT", 0.02)
-    (tracker := tracking.Tracker("fallen back")).send(runs)
-
-    assert tracker.wait() is None
-    assert stored("bulk") == stored("one by one") == stored("fallen back")
-    assert len(stored("bulk")) == len(contents.trials)

@@ -1,4 +1,4 @@
-"""The functions behind the commands. Slow imports wait until the input has been checked."""
+"""Running a sweep and reading its results. Slow imports wait until the input is checked."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from tgsweep.errors import ClusterError, InputError, unknown
+from tgsweep.errors import InputError, unknown
 from tgsweep.evaluation.protocol import Metric, Ties
 from tgsweep.store.contents import Contents
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import REPORT
 from tgsweep.sweep.config.loading import ConfigSource, Data, load_config
+from tgsweep.sweep.launchers.base import Launcher
 from tgsweep.sweep.launchers.cluster import Cluster
-from tgsweep.sweep.launchers.ray_up import RayUpLauncher, started_from_here
+from tgsweep.sweep.launchers.ray_up import RayUpTransport
+from tgsweep.sweep.launchers.remote import RemoteLauncher
 from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
 from tgsweep.sweep.progress import Listener
 
@@ -27,6 +29,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's results.
+
+    Attributes:
+        contents: The folder's cells and trials, as `status` returns them.
+        tables: A DataFrame for each of its CSV files, such as `results` and `trials`.
+    """
+
     contents: Contents
     tables: Tables
 
@@ -46,8 +55,14 @@ class Sweep:
         seed: int | None = None,
         split: str = "test",
     ) -> pd.DataFrame:
-        """A row for each query and protocol, in the user's own ids. The run is chosen as for
-        `predict`."""
+        """Returns one run's rank and score for each query and protocol, in the data's own ids.
+
+        Args:
+            model: The model's label. By default it is the best on validation.
+            dataset: The dataset's name, which is needed if there are several.
+            seed: The run's seed. By default it is the best on validation.
+            split: "val" or "test".
+        """
         from tgsweep.reduce.queries import labelled_queries
         from tgsweep.serving.predicting import choose_run
 
@@ -66,10 +81,23 @@ def launch(
     mlflow: bool = True,
     listener: Listener | None = None,
 ) -> Sweep:
-    """Runs a config: a YAML path, a bundled name or a mapping. Trials that `out` already holds
-    are not run again. Raises `InputError` for bad input, before Ray starts."""
+    """Runs a sweep. Trials that its folder already holds are not run again.
+
+    Args:
+        config: The path of a YAML file, the name of a bundled config, or a mapping.
+        out: The sweep folder. By default it is `sweeps/<the config's name>`.
+        data: Paths, known names or tables that replace the config's datasets.
+        overrides: Changes to the config, each as `KEY=VALUE`.
+        address: A Ray address, "local", or the file of a cluster that `ray up` has started.
+        mlflow: Whether to copy the runs to MLflow.
+        listener: Receives messages and progress.
+
+    Raises:
+        InputError: The config or the data is bad. This is raised before Ray starts.
+        ClusterError: Ray cannot go on. Finished trials are kept.
+    """
     name, settings = load_config(config, data, overrides)
-    datasets, cluster = list(load_datasets(settings)), _find(address)
+    datasets, launcher = list(load_datasets(settings)), _find(address)
     folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
     _require_here(folder)
     with folder.writing():
@@ -77,7 +105,7 @@ def launch(
         if replaced := save_plan(name, settings, datasets, folder):
             notices.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
         del datasets  # the shard actors read them from the folder
-        return _run(folder, cluster, mlflow, listener or Listener(), notices)
+        return _run(folder, launcher, mlflow, listener or Listener(), notices)
 
 
 def resume(
@@ -87,16 +115,27 @@ def resume(
     mlflow: bool = True,
     listener: Listener | None = None,
 ) -> Sweep:
-    """Finishes a sweep on the data that it began with, and tries its failed trials again."""
-    folder, cluster = SweepFolder.open(Path(path)), _find(address)
-    if not (isinstance(cluster, RayUpLauncher) and cluster.may_hold(folder)):
+    """Finishes a sweep on the data that it began with, and tries its failed trials again.
+
+    Args:
+        path: The sweep folder.
+        address: A Ray address, "local", or the file of a cluster that `ray up` has started.
+        mlflow: Whether to copy the runs to MLflow.
+        listener: Receives messages and progress.
+    """
+    folder, launcher = SweepFolder.open(Path(path)), _find(address)
+    if not launcher.may_hold(folder):
         _require_here(folder)
     with folder.writing():
-        return _run(folder, cluster, mlflow, listener or Listener())
+        return _run(folder, launcher, mlflow, listener or Listener())
 
 
 def status(path: str | Path) -> Contents:
-    """Reads a sweep's state, also while it runs."""
+    """Reads a sweep's cells and trials, also while it runs.
+
+    Args:
+        path: The sweep folder.
+    """
     return Contents(SweepFolder.open(Path(path)))
 
 
@@ -104,8 +143,13 @@ def report(
     path: str | Path, *, ties: Ties | None = None, metric: Metric | None = None, pdf: bool = False
 ) -> Sweep:
     """Rebuilds the report and every table from the folder alone, for an unfinished sweep too.
-    `ties` and `metric` choose what the leaderboards rank by, and `pdf` adds PDF figures. While the
-    sweep runs, only the page is written."""
+
+    Args:
+        path: The sweep folder. While the sweep runs, only the page is written.
+        ties: The tie rule that the leaderboards use, in place of the config's.
+        metric: The metric that the leaderboards rank by.
+        pdf: Whether to write the figures as PDF too.
+    """
     for name, given, valid in (
         ("tie rule", ties, get_args(Ties)),
         ("metric", metric, get_args(Metric)),
@@ -129,9 +173,9 @@ def report(
     return Sweep(contents, tables)
 
 
-def _find(address: str | None) -> Cluster | RayUpLauncher:
+def _find(address: str | None) -> Launcher:
     if address and address.endswith((".yaml", ".yml")):
-        return RayUpLauncher(Path(address).expanduser())
+        return RemoteLauncher(RayUpTransport(Path(address).expanduser()))
     return Cluster.find(address)
 
 
@@ -145,32 +189,24 @@ def _require_here(folder: SweepFolder) -> None:
 
 def _run(
     folder: SweepFolder,
-    cluster: Cluster | RayUpLauncher,
+    launcher: Launcher,
     mlflow: bool,
     listener: Listener,
     notices: Sequence[str] = (),
 ) -> Sweep:
-    listener.notice(f"Ray: {cluster.description}")
-    for hint in started_from_here() if isinstance(cluster, Cluster) and cluster.embedded else ():
-        listener.notice(hint)
+    for notice in (f"Ray: {launcher.description}", *launcher.hints()):
+        listener.notice(notice)
     listener.opened(folder)
     for notice in notices:
         listener.notice(notice)
     from tgsweep.reduce.tables import reduce
-    from tgsweep.sweep.driver import Driver
     from tgsweep.sweep.tracking.runs import finished_runs, summary_run
     from tgsweep.sweep.tracking.tracker import Tracker
 
     tracker = Tracker(folder.path.name) if mlflow else None
     try:
-        if isinstance(cluster, Cluster):
-            Driver(folder, listener, tracker.log if tracker else lambda *_: None).run(cluster)
-        else:
-            cluster.run(folder, listener.notice)
-        contents = Contents(folder)
-        if isinstance(cluster, RayUpLauncher) and contents.unfinished:
-            raise ClusterError("the job on the cluster ended before the sweep did")
-        tables = reduce(contents)
+        launcher.run(folder, listener, tracker.log if tracker else lambda *_: None)
+        tables = reduce(contents := Contents(folder))
         folder.write_all(tables.files())
         if tracker:
             tracker.send(finished_runs(contents, tables.results, tables.probes))

@@ -1,1 +1,1 @@
-"""From a file or a generator to a split dataset and its negatives."""
+"""Reading or generating datasets, splitting them and sampling their negatives."""

@@ -16,14 +16,14 @@ GENERATORS = "conversations null recurrence homophily periodicity degree burst".
 
 
 def is_known(given: object, folder: Path) -> bool:
-    """Whether a bare word is a known dataset's name. A file or dataset of that name comes first."""
+    """Whether a word names a known dataset. A local file or dataset of that name comes first."""
     if not (isinstance(given, str) and given.lower() in KNOWN):
         return False
     path = folder / given
     return not (path.is_file() or is_knowledge_graph(path) or edge_lists(path))
 
 
-def _spelt_right(given: Any, info: ValidationInfo) -> Any:
+def _resolve_names(given: Any, info: ValidationInfo) -> Any:
     folder = info.context["folder"] if info.context else Path()
     if is_known(given, folder):
         return {"known": given}
@@ -59,5 +59,5 @@ Source = Annotated[
     | Annotated[Degree, Tag("<degree>")]
     | Annotated[Burst, Tag("<burst>")],
     Discriminator(_kind),
-    BeforeValidator(_spelt_right),
+    BeforeValidator(_resolve_names),
 ]

@@ -1,4 +1,4 @@
-"""A stream with its split, its node names and its checksum."""
+"""Event streams with their node labels, and datasets, which are streams with a split."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ _QUALIFIED = re.compile(r"([^(]*)\(([^)]*)\)")  # as in Citizen_(Nigeria)
 
 @dataclass(frozen=True)
 class Ragged:
-    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+    """Rows of unequal length. Row i is `values[offsets[i]:offsets[i + 1]]`."""
 
     offsets: np.ndarray
     values: np.ndarray
@@ -33,7 +33,7 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Stream:
-    """Events as a reader or a generator gives them."""
+    """The events and labels that a reader or a generator returns, before any split."""
 
     events: Events
     labels: np.ndarray  # [N] of str: the user's name for each node
@@ -45,7 +45,7 @@ class Stream:
     truth: Truth | None = None
     dated: bool = False  # times were written as dates, and count in seconds since 1970
     undirected: bool = False
-    notes: tuple[str, ...] = ()  # how it was read
+    notes: tuple[str, ...] = ()  # how the source was read, for `inspect`
 
     @cached_property
     def graph(self) -> GraphInfo:
@@ -64,18 +64,18 @@ class Stream:
 
     @property
     def sides(self) -> list[np.ndarray]:
-        """The labels: all together, or a bipartite graph's sources and then its destinations."""
+        """The node labels: one array, or a bipartite graph's sources and its destinations."""
         return np.split(self.labels, [self.first_destination] * bool(self.first_destination))
 
     def with_inverses(self) -> Self:
-        """Each fact (s, r, o) also gives (o, r + R, s), in history and as a query."""
+        """Add the inverse (o, r + R, s) of each fact (s, r, o), as history and as a query."""
         events, relations = self.events, self.relation_labels
         both = events.joined(replace(events.reversed(), rel=events.rel + len(relations)))
         inverses = tuple(_INVERSE + name for name in relations)
         return replace(self, events=both, relation_labels=relations + inverses)
 
     def in_both_directions(self) -> Self:
-        """Each event also gives its reverse, unless the rows already list every reverse."""
+        """Add the reverse of each event, unless the stream already has every reverse."""
         events, mirror = self.events, self.events.reversed()
         sides = (vars(Events.from_rows(**vars(each))).values() for each in (events, mirror))
         if all(map(np.array_equal, *sides)):
@@ -84,7 +84,7 @@ class Stream:
 
     @cached_property
     def has_inverses(self) -> bool:
-        """Read from the content, so that a stored dataset needs no flag for it."""
+        """Whether facts have inverses. The content tells, so a stored dataset needs no flag."""
         half = len(self.relation_labels) // 2
         forward, backward = self.relation_labels[:half], self.relation_labels[half:]
         if backward != tuple(_INVERSE + name for name in forward):
@@ -94,8 +94,8 @@ class Stream:
 
     @cached_property
     def name_words(self) -> np.ndarray | None:  # [N, 3]
-        """In a knowledge graph, a number for the part of each name before its brackets, the part
-        inside them, and the whole of a name without any; -1 for the parts that it lacks."""
+        """Word ids for a knowledge graph's node names: the part before the brackets, the part
+        inside them, and the whole of a name without brackets. A missing part is -1."""
         if not self.has_inverses:
             return None
         numbers: dict[str, int] = {}
@@ -117,11 +117,13 @@ class Stream:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A stream with its split into training, validation and test events."""
+
     stream: Stream
-    val_time: int  # the first tick of validation; a split is cut by time, so never through one
+    val_time: int  # the first tick of validation; a split never divides a timestamp
     test_time: int
     given_negatives: Ragged | None = None  # destinations, a row per validation and test event
-    official: Negatives | None = None  # those of the leaderboard that the dataset comes from
+    official: Negatives | None = None  # the negatives of the benchmark that the dataset is from
     held_out: np.ndarray | None = None  # [N] bool: nodes masked in training
     probe_training: ProbeTraining = field(default_factory=ProbeTraining)
     clock: Clock | None = None
@@ -168,7 +170,7 @@ class Dataset:
 
     @cached_property
     def checksum(self) -> str:
-        """Of the content, so neither a file's name nor its row order changes it."""
+        """A hash of the content, which neither the file's name nor its row order changes."""
         stream, events, given = self.stream, self.events, self.given_negatives
         arrays = [events.src, events.rel, events.dst, events.time, events.features]
         arrays += [stream.node_feature_table, *([given.offsets, given.values] if given else [])]

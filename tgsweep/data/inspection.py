@@ -1,4 +1,4 @@
-"""What a dataset looks like once it has been read, so that a misread shows before any training."""
+"""Statistics and warnings about a dataset, so that a misread file shows before training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _PERIODS, _SAMPLE = 10, 3
 
 
 class Period(NamedTuple):
+    """Statistics of the events in one tenth of a dataset's time span."""
+
     start: str
     events: int
     nodes: int
@@ -27,7 +29,7 @@ class Period(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """Counts are of the rows as listed, before any reverses are added or times coarsened."""
+    """A dataset's statistics. Rows are counted before reverses are added or times coarsened."""
 
     name: str
     read_as: list[str]
@@ -78,9 +80,8 @@ def inspect(source: FileSource) -> Inspection:
         warnings.append(f"A sweep would refuse it: {error}")
 
     clock = Clock(int(events.time[0]), int(events.time[-1]), stream.ticks_per_unit, stream.dated)
-    sources, destinations = (
-        np.bincount(ends, None, graph.nodes) > 0 for ends in (events.src, events.dst)
-    )
+    sources = np.bincount(events.src, minlength=graph.nodes) > 0
+    destinations = np.bincount(events.dst, minlength=graph.nodes) > 0
     possible = graph.destinations * (graph.first_destination or graph.nodes - 1)
     possible = max(1, possible // (1 + stream.undirected))
     pairs = events.src * graph.nodes + events.dst
@@ -89,7 +90,7 @@ def inspect(source: FileSource) -> Inspection:
     return Inspection(
         name=source.name,
         read_as=list(stream.notes),
-        earliest=[_spelt(stream, events, row, clock) for row in range(min(_SAMPLE, len(events)))],
+        earliest=[_row(stream, events, row, clock) for row in range(min(_SAMPLE, len(events)))],
         nodes=int((sources | destinations).sum()),
         listed_nodes=graph.nodes,
         sources=int(sources.sum()),
@@ -98,8 +99,8 @@ def inspect(source: FileSource) -> Inspection:
         events=len(events),
         unique_pairs=int(pair.max()) + 1,
         timestamps=int(moment[-1]) + 1,
-        first_time=clock.spell(clock.first),
-        last_time=clock.spell(clock.last),
+        first_time=clock.format(clock.first),
+        last_time=clock.format(clock.last),
         span=(clock.last - clock.first) / clock.ticks_per_unit,
         dated=stream.dated,
         duplicates=len(events) - _distinct((moment * len(events) + pair) * relations + events.rel),
@@ -137,35 +138,28 @@ def _distinct(keys: np.ndarray) -> int:
     return int(np.count_nonzero(np.diff(np.sort(keys)))) + bool(len(keys))
 
 
-def _spelt(stream: Stream, events: Events, row: int, clock: Clock) -> dict[str, str]:
+def _row(stream: Stream, events: Events, row: int, clock: Clock) -> dict[str, str]:
     relation = stream.relation_labels[events.rel[row]]
     return {
         "src": stream.labels[events.src[row]],
         **({"rel": relation} if relation else {}),
         "dst": stream.labels[events.dst[row]],
-        "time": clock.spell(events.time[row]),
+        "time": clock.format(events.time[row]),
     }
 
 
 def _periods(stream: Stream, events: Events, clock: Clock, possible: int) -> Iterator[Period]:
-    """Stretches of equal length. One without events is left out."""
+    """Divide the time span into periods of equal length, and leave out the empty ones."""
     span, nodes = clock.last - clock.first, stream.graph.nodes
     edges = [clock.first + span * part // _PERIODS for part in range(_PERIODS)]
     starts = np.unique(events.time.searchsorted(edges))
-    src, dst = (
-        np.sort([events.src, events.dst], 0) if stream.undirected else (events.src, events.dst)
-    )
+    ends = (events.src, events.dst)
+    src, dst = np.sort(ends, 0) if stream.undirected else ends
     pairs = src * nodes + dst
     first_rows = np.unique(pairs, return_index=True)[1]
     new = np.bincount(starts.searchsorted(first_rows, "right") - 1, minlength=len(starts))
     for start, stop, fresh in zip(starts, [*starts[1:], len(events)], new.tolist(), strict=True):
         rows = slice(start, stop)
-        distinct = _distinct(pairs[rows])
-        yield Period(
-            clock.spell(events.time[start]),
-            int(stop - start),
-            _distinct(np.r_[src[rows], dst[rows]]),
-            distinct,
-            distinct / possible,
-            fresh / distinct,
-        )
+        distinct, active = _distinct(pairs[rows]), _distinct(np.r_[src[rows], dst[rows]])
+        time, size = clock.format(events.time[start]), int(stop - start)
+        yield Period(time, size, active, distinct, distinct / possible, fresh / distinct)

@@ -1,4 +1,4 @@
-"""From a config's entry to a dataset."""
+"""Loading the dataset that an entry of a config describes."""
 
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ def on_disk(source: FileSource) -> FileSource:
 
 
 def read(source: FileSource, keep_order: bool = False) -> Stream:
-    """The events as they are listed."""
+    """Read the events as the source lists them, with any node features."""
     with about(source.path):
         if is_knowledge_graph(source.path):
             stream = read_knowledge_graph(source)
@@ -60,7 +60,7 @@ def with_node_features(source: FileSource, stream: Stream) -> Stream:
 
 
 def prepare(source: FileSource, stream: Stream, keep_order: bool = False) -> Dataset:
-    """Adds the reverses that it asks for, splits it, and reads any given negatives."""
+    """Add the reverses that the source asks for, split the stream, and read given negatives."""
     with about(source.path):
         if source.inverse and stream.first_destination:
             raise InputError("its format is bipartite; for inverses, set `bipartite: false`")

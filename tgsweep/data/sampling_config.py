@@ -1,4 +1,4 @@
-"""What a config can ask of negatives. The drawing is in `negatives`."""
+"""Settings for negative sampling. The samplers are in the `negatives` package."""
 
 from typing import Any, Literal, Self
 
@@ -10,14 +10,14 @@ DYGLIB_BATCH = 200  # events that share a draw of hard negatives, and a value of
 
 
 class Negatives(Settings):
-    """The rivals that each true event is scored against."""
+    """Settings for the negatives that each true event is scored against."""
 
     sampler: Literal["all", "random", "historical", "inductive", "given"] = "random"
     count: int = Field(1, ge=1, le=10_000)
     replace: Literal["destination", "both"] = "destination"
     seed: Seed = 0
     horizon: PositiveFloat | None = None  # ask "within [t, t + horizon)?" instead of "at t?"
-    # Of the queries. Left out at its default, so that it is no part of a whole split's ids.
+    # The share of the queries to keep. The default is not dumped, so that it changes no stored id.
     share: float = Field(1.0, gt=0, le=1, exclude_if=lambda share: share == 1)
 
     @classmethod
@@ -55,7 +55,7 @@ class Negatives(Settings):
 
 
 class ProbeTraining(Settings):
-    """How a probe has models trained on its graph."""
+    """The changes that a probe makes to how models are trained on its graph."""
 
     # directed: an event's reverse is one more negative. undirected: an event's reverse gets its
     # negatives in reverse. unseen: pairs low < high that are true at no time in training.

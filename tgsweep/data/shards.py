@@ -1,4 +1,4 @@
-"""What is built once per dataset and shared by all of its trials."""
+"""The tensors that are built once per dataset and shared by all of its trials."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,8 @@ from tgsweep.protocols import STRICT, ProtocolRules
 
 @dataclass(frozen=True)
 class Shard:
+    """A dataset as tensors: its event index, the rows of each split and its protocol."""
+
     index: EventIndex
     spans: dict[Split, Span]
     held_out: Tensor | None = None  # [N]
@@ -42,7 +44,7 @@ class Shard:
         return cls(index, spans, held_out, stream.truth, dataset.probe_training, dataset.rules)
 
     def without_held_out(self) -> "Shard":
-        """What training sees: under DyGLib's protocol, no event of a held-out node."""
+        """The shard to train on. Under DyGLib's protocol, it has no event of a held-out node."""
         if (held_out := self.held_out) is None:
             return self
 
@@ -50,14 +52,13 @@ class Shard:
             index, facts = self.index, Facts.of(self.index, self.spans["train"])
             kept = (~(held_out[facts.src] | held_out[facts.dst])).nonzero()[:, 0]
             columns = (index.src, index.rel, index.dst, index.time, index.edge_features)
-            return self._training_on(
-                Events(*(each[kept].cpu().numpy() for each in columns)), index.graph
-            )
+            events = Events(*(each[kept].cpu().numpy() for each in columns))
+            return self._training_on(events, index.graph)
 
         return self.index.derived("without held out", build)
 
     def collapsed(self) -> "Shard":
-        """The distinct triples of the training split, all at time 0."""
+        """A shard of the distinct triples of the training split, all at time 0."""
 
         def build() -> Shard:
             graph, facts = self.index.graph, Facts.of(self.index, self.spans["train"])
@@ -74,18 +75,18 @@ class Shard:
 
     @property
     def host_time(self) -> np.ndarray:
-        """For planning steps without waiting for the device."""
+        """The event times [E] on the CPU, to plan steps without waiting for the device."""
         return self.index.derived("host time", lambda: self.index.time.cpu().numpy())
 
 
 @dataclass(frozen=True)
 class EvalSet:
-    """The queries of one split, with their answers and rivals. Only the evaluator sees it."""
+    """The queries of one split, with their answers and negatives. Models never see it."""
 
     split: Split
     facts: Facts
     recurring_pair: Tensor  # [Q]: (src, dst) occurs in training, under any relation
-    new_node: Tensor  # [Q]: an endpoint does not
+    new_node: Tensor  # [Q]: src or dst does not occur in training
     candidates: Candidates | None  # None: all destinations
     checksum: str
     filled: float  # the share of negatives that are random because their pool ran short
@@ -114,28 +115,18 @@ class EvalSet:
 
         seen = torch.zeros(graph.nodes, dtype=torch.bool)
         seen[train.src] = seen[train.dst] = True
-        known = np.sort(_pairs(train, graph.nodes))
-        pairs = _pairs(facts, graph.nodes)
-        recurring = known[np.searchsorted(known, pairs).clip(max=len(known) - 1)] == pairs
+        known = np.sort((train.src * graph.nodes + train.dst).numpy())
+        pairs = (facts.src * graph.nodes + facts.dst).numpy()
+        found = known[np.searchsorted(known, pairs).clip(max=len(known) - 1)]
+        recurring, new_node = torch.from_numpy(found == pairs), ~(seen[facts.src] & seen[facts.dst])
         content = [facts.triples(graph), facts.time]
         content += [candidates.triples, candidates.rival] if candidates else []
-        return cls(
-            split,
-            facts,
-            torch.from_numpy(recurring),
-            ~(seen[facts.src] & seen[facts.dst]),
-            candidates,
-            checksum(tensor.numpy() for tensor in content),
-            filled,
-        )
-
-
-def _pairs(facts: Facts, nodes: int) -> np.ndarray:
-    return (facts.src * nodes + facts.dst).numpy()
+        digest = checksum(tensor.numpy() for tensor in content)
+        return cls(split, facts, recurring, new_node, candidates, digest, filled)
 
 
 def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
-    """One fact per triple and interval of `horizon` ticks, asked at the interval's start."""
+    """Keep one fact per triple and interval of `horizon` ticks, timed at the interval's start."""
     start = facts.time - (facts.time - facts.time[0]) % horizon
     triples = facts.triples(index.graph)
     order = triples.argsort(stable=True)
@@ -145,8 +136,8 @@ def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
 
 
 def _thinned(facts: Facts, graph: GraphInfo, share: float, seed: int) -> Facts:
-    """A share of the distinct (time, src, rel), each with all its answers, as the filter needs."""
+    """Keep a share of the distinct (time, src, rel), each with all its answers, for filtering."""
     group = facts.groups(facts.subjects(graph))
-    lots = keyed_hash(torch.arange(int(group.max()) + 1), seed)
-    kept = lots[group] <= lots.kthvalue(math.ceil(share * len(lots))).values
+    draws = keyed_hash(torch.arange(int(group.max()) + 1), seed)
+    kept = draws[group] <= draws.kthvalue(math.ceil(share * len(draws))).values
     return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], facts.time[kept])

@@ -1,4 +1,4 @@
-"""What a config can say about a dataset. The loading is in `loading`."""
+"""Settings that describe a dataset in a config. The `loading` module acts on them."""
 
 import re
 from datetime import date
@@ -30,20 +30,18 @@ SPLIT_FILES = (("train",), ("valid", "val", "validation", "dev"), ("test",))
 
 
 def files_named(folder: Path, stems: tuple[str, ...]) -> list[Path]:
-    """Text tables with one of these stems, in any letter case."""
-    pattern = re.compile(rf"({'|'.join(stems)})(\.(txt|tsv|csv))?(\.gz)?", re.IGNORECASE)
-    return sorted(
-        path for path in folder.glob("*") if pattern.fullmatch(path.name) and path.is_file()
-    )
+    """The folder's text tables that have one of these stems, in any letter case."""
+    name = re.compile(rf"({'|'.join(stems)})(\.(txt|tsv|csv))?(\.gz)?", re.IGNORECASE)
+    return sorted(file for file in folder.glob("*") if name.fullmatch(file.name) and file.is_file())
 
 
 def is_knowledge_graph(path: Path) -> bool:
-    """A TGB folder may have been given a train file too, and stays a TGB folder."""
+    """Whether the path is a folder with a train file. A TGB folder that has one does not count."""
     return bool(files_named(path, SPLIT_FILES[0])) and not edge_lists(path)
 
 
 def _existing(path: Path, info: ValidationInfo) -> Path:
-    """Resolved against the config's folder. A stored config has no context, and is not checked."""
+    """Resolve a path against the config's folder. A stored config has no context, and no check."""
     if not info.context:
         return path
     resolved: Path = (info.context["folder"] / path.expanduser()).absolute()
@@ -72,12 +70,14 @@ FileOrTable = Annotated[
     PlainSerializer(lambda given: str(given.path if isinstance(given, InMemory) else given)),
 ]
 Column = Annotated[StrictInt, Field(ge=0)] | str  # a position from 0, or a header name
-Moment = Annotated[  # spelt as in a data file
+Moment = Annotated[  # written as in a data file
     str, BeforeValidator(lambda given: given.isoformat() if isinstance(given, date) else given)
 ]
 
 
 class Columns(Settings):
+    """The columns of a table that hold each part of an event. None looks for a usual name."""
+
     src: Column | None = None
     dst: Column | None = None
     time: Column | None = None
@@ -85,7 +85,7 @@ class Columns(Settings):
 
 
 class SplitRule(Settings):
-    """Shares of the events or of the time steps, or the times at which val and test start."""
+    """A split by shares of the events or time steps, or by the times where val and test start."""
 
     by: Literal["events", "steps", "time", "given"] = "events"
     shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.7, 0.15, 0.15)
@@ -109,6 +109,8 @@ class SplitRule(Settings):
 
 
 class DatasetConfig(Settings):
+    """The settings that all datasets have, whether read or generated."""
+
     name: Name
     split: SplitRule | None = None  # by default the source's own, or else by events
     discretise: PositiveFloat | None = None  # the width of a time step
@@ -122,25 +124,26 @@ class DatasetConfig(Settings):
 
     @property
     def data_seeds(self) -> tuple[int | None, ...]:
-        return (None,)
+        """The `seeds` of a generator. A dataset that is read has the one seed None."""
+        return getattr(self, "seeds", (None,))
 
     @property
     def generated_events(self) -> int:
-        """For each data seed."""
+        """The number of events that are generated for each data seed."""
         return 0
 
     @property
     def asked_both_ways(self) -> bool:
-        """As a knowledge graph is, and then by default against all nodes."""
+        """Whether inverse facts are queries too. The default is then to rank against all nodes."""
         return False
 
 
 class FileSource(DatasetConfig):
-    """Events that are read: from a `path`, a `known` dataset's files or a `table` in memory."""
+    """A dataset that is read from a `path`, a `known` dataset's files or a `table` in memory."""
 
     known: Annotated[str, AfterValidator(_known_name)] | None = None
     table: Annotated[InMemory, PlainValidator(InMemory.of)] | None = Field(None, exclude=True)
-    path: Path  # only a name, for the other two
+    path: Path  # only a name, for a known dataset or a table
     columns: Columns = Columns()
     time_format: str | None = None  # as for strptime
     bipartite: bool | None = None  # by default these three are what the format says
@@ -158,13 +161,10 @@ class FileSource(DatasetConfig):
     @field_validator("inverse")
     @classmethod
     def _usual_for_a_folder(cls, given: bool | None, info: ValidationInfo) -> bool:
-        return (
-            not info.data.get("known")
-            and "path" in info.data
-            and is_knowledge_graph(info.data["path"])
-            if given is None
-            else given
-        )
+        if given is not None:
+            return given
+        path = None if info.data.get("known") else info.data.get("path")
+        return path is not None and is_knowledge_graph(path)
 
     @property
     def asked_both_ways(self) -> bool:
@@ -208,7 +208,7 @@ class FileSource(DatasetConfig):
 
 
 class Conversations(DatasetConfig):
-    """The parameters of `synthetic.conversations`. Times are in seconds."""
+    """Settings of the generator in `synthetic.conversations`. Times are in seconds."""
 
     generator: Literal["conversations"]
     seeds: Seeds = (0,)
@@ -222,13 +222,7 @@ class Conversations(DatasetConfig):
 
     @classmethod
     def expand(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {"name": "conversations", **given}
-        return given
-
-    @property
-    def data_seeds(self) -> tuple[int | None, ...]:
-        return self.seeds
+        return {"name": "conversations", **given} if isinstance(given, dict) else given
 
     @property
     def generated_events(self) -> int:

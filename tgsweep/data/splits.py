@@ -1,4 +1,4 @@
-"""Where validation and test begin, and the transforms that coarsen time around that."""
+"""Splitting a stream by time, and the transforms that coarsen its times."""
 
 import random
 from dataclasses import replace
@@ -15,21 +15,18 @@ from tgsweep.graph.events import Events
 
 
 def split_and_transform(stream: Stream, config: DatasetConfig, keep_order: bool = False) -> Dataset:
-    """Discretises, splits, flattens, deduplicates: the last two move no event between splits."""
+    """Discretise, split, flatten and deduplicate. The last two move no event between splits."""
     events = stream.events
     clock = Clock(int(events.time[0]), int(events.time[-1]), stream.ticks_per_unit, stream.dated)
     time = events.time if config.discretise is None else _steps(stream, config.discretise)
     rule = config.split or SplitRule(by="given" if stream.split_times else "events")
-    val_time, test_time = (
-        int(time[row] if row < len(time) else time[-1] + 1)
-        for row in _first_rows(stream, time, rule)
-    )
+    rows = _first_rows(stream, time, rule)
+    val_time, test_time = (int(time[row] if row < len(time) else time[-1] + 1) for row in rows)
     if config.flatten:
         time, val_time, test_time = np.searchsorted([val_time, test_time], time, "right"), 1, 2
     if time is not events.time:
-        events = Events.from_rows(
-            events.src, events.dst, time, events.rel, events.features, keep_order
-        )
+        columns = (events.src, events.dst, time, events.rel, events.features)
+        events = Events.from_rows(*columns, keep_order)
         stream = replace(stream, ticks_per_unit=1)
     stream = replace(stream, events=events)
     if config.deduplicate:
@@ -38,7 +35,7 @@ def split_and_transform(stream: Stream, config: DatasetConfig, keep_order: bool 
 
 
 def hold_out_nodes(dataset: Dataset) -> Dataset:
-    """DyGLib's masking: a tenth of all nodes, drawn from those active after training."""
+    """Mask a tenth of all nodes, drawn from those active after training, as DyGLib does."""
     events, train = dataset.events, dataset.span("train")
     late = np.union1d(events.src[train.stop :], events.dst[train.stop :]).tolist()
     count = min(len(late), len(np.union1d(events.src, events.dst)) // 10)
@@ -50,13 +47,13 @@ def hold_out_nodes(dataset: Dataset) -> Dataset:
 
 
 def _steps(stream: Stream, width: float) -> np.ndarray:
-    """ceil((t - first time) / width), the rule of TGX: step 0 holds the first timestamp alone."""
+    """Number the steps as TGX does: ceil((t - first) / width), so step 0 is the first timestamp."""
     time = stream.events.time
     return -((time[0] - time) // ticks_in(width, stream.ticks_per_unit))
 
 
 def _first_rows(stream: Stream, time: np.ndarray, rule: SplitRule) -> list[int]:
-    """A row in the first timestamp of validation, and one in the first of test."""
+    """Find a row in the first timestamp of validation, and one in the first timestamp of test."""
     shares = list(accumulate(Fraction(str(share)) for share in rule.shares[:2]))
     if rule.by == "events":  # t <= the interpolated quantile, without its rounding error
         last = [time[int(share * (len(time) - 1))] for share in shares]

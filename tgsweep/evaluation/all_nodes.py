@@ -38,7 +38,7 @@ class _StepScores:
         return self._ask(row, dst[:, None])[:, 0].double()
 
     def count(self, row: Tensor, own: Tensor) -> Tensor:  # [3, Q]
-        """Of all its row's destinations: above each own score, tied with it, and in all."""
+        """Counts the destinations of each row that score above `own`, the same, and in all."""
         width, tally = self._model.graph.destinations, self._tally
         if tally is None:
             block, own = max(1, SCORES_PER_CALL // width), own.to(self._dense.dtype)
@@ -59,7 +59,8 @@ class _StepScores:
 
 
 class _ListedScores:
-    """The same from a shortlist, at a cost for each row that hardly grows with the nodes."""
+    """A model's scores of every destination, from a shortlist, at a cost for each row that hardly
+    grows with the number of nodes."""
 
     def __init__(self, listed: Shortlist, graph: GraphInfo) -> None:
         self._listed, self._graph = listed, graph
@@ -107,7 +108,8 @@ def _count_tally(tally: Tally, row: Tensor, own: Tensor) -> Tensor:
 
 
 class AllNodesScorer(Scorer):
-    """A row is a distinct (time, src, rel), scored once for all the facts that answer it."""
+    """Ranks each answer among all nodes. A row is a distinct (time, src, rel), which is scored once
+    for all the facts that answer it."""
 
     def __init__(
         self,

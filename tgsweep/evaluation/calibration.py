@@ -1,4 +1,4 @@
-"""How well scores work as probabilities, for the sampled mix or for a deployment's."""
+"""Calibration: how well scores work as probabilities."""
 
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,8 @@ BINS = 10
 
 
 class Bin(NamedTuple):
+    """The pairs whose predicted probability lies between two bounds."""
+
     low: float
     high: float
     pairs: int
@@ -19,6 +21,8 @@ class Bin(NamedTuple):
 
 
 class Calibration(NamedTuple):
+    """A Brier score and the bins of a reliability diagram."""
+
     prevalence: float
     brier: float
     bins: list[Bin]  # those that hold anything
@@ -34,8 +38,8 @@ def calibrate(
     scale: Literal["logit", "probability"],
     prior: tuple[float, float] | None = None,
 ) -> Calibration:
-    """With a `prior` of (fitted, deployed) prevalence, corrects the probabilities and weights
-    the sample as if true pairs had the deployed prevalence."""
+    """Measures calibration. With a `prior` of (fitted, deployed) prevalence, it corrects the
+    probabilities and weights the sample as if true pairs had the deployed prevalence."""
     positives, negatives = predictions.labelled_scores()
     scores = np.concatenate([positives, negatives])
     true = np.arange(len(scores)) < len(positives)

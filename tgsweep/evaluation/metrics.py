@@ -1,4 +1,4 @@
-"""Metrics from predictions, as fractions."""
+"""The metrics, computed from predictions as fractions from 0 to 1."""
 
 from typing import get_args
 
@@ -15,7 +15,7 @@ _TIED_AHEAD = {"optimistic": 0.0, "mean": 0.5, "pessimistic": 1.0}
 
 
 def per_query(metric: Metric, above: np.ndarray, tied: np.ndarray, ties: Ties) -> np.ndarray:
-    """`expected` is the metric's mean over all orders of the tied candidates."""
+    """Each query's MRR or Hits@k. The rule `expected` averages over all orders of the ties."""
     cutoff = None if metric == "mrr" else int(metric.removeprefix("hits@"))
     values: np.ndarray
     if not np.count_nonzero(tied):  # then all rules agree
@@ -52,7 +52,7 @@ def measure(
     ties: Ties = "expected",
     averaging: Averaging = "event",
 ) -> float | None:
-    """None where it is undefined: without queries, or for a pooled metric without negatives."""
+    """A metric's value, or None without queries or, for AUROC and AP, without negatives."""
     if not len(predictions):
         return None
     if averaging == "batch":

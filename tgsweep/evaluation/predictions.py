@@ -1,4 +1,4 @@
-"""A row per query, from which every metric, tie rule, slice and test is computed."""
+"""The stored result of an evaluation."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Predictions:
+    """A row for each query, from which every metric, tie rule, slice and test is computed."""
+
     src: np.ndarray  # [Q]
     rel: np.ndarray
     dst: np.ndarray

@@ -22,7 +22,7 @@ HARD_NEGATIVES = (
 
 
 class EvalProtocol(Settings):
-    """One set of predictions. Tie rules, averages and slices are all cut from it afterwards."""
+    """The settings that give one set of predictions. Tie rules and slices apply afterwards."""
 
     split: Literal["val", "test"]
     history: HistoryMode = "online"
@@ -56,7 +56,7 @@ class Validation(Settings):
 
 
 class ValidationConfig(Settings):
-    """What a config says of `Validation`. The rest depends on the dataset."""
+    """The config's `validation`. What it leaves out depends on the dataset."""
 
     metric: Metric | None = None
     negatives: Negatives | None = None
@@ -98,7 +98,7 @@ class EvaluationConfig(Settings):
         return self
 
     def unused_by(self, negatives: Iterable[Negatives]) -> str | None:
-        """What is wrong, if an option would affect none of these."""
+        """An error message if an option would affect none of these negatives."""
         samplers = {each.sampler for each in negatives}
         if "all" not in samplers and self.filter != ("time-aware",):
             return "filter only affects `negatives: all`"
@@ -110,7 +110,7 @@ class EvaluationConfig(Settings):
         return self.negatives or (usual or Negatives(),)
 
     def ties_for(self, official: Negatives | None) -> tuple[Ties, ...]:
-        """TGB's leaderboards use the mean rank."""
+        """The tie rules. TGB's data defaults to the mean rank, as its leaderboards do."""
         return self.ties or ("mean" if official else "expected",)
 
     def protocols(self, usual: Negatives | None) -> list[EvalProtocol]:

@@ -7,7 +7,7 @@ from tgsweep.graph.tensors import take
 
 
 class NonFiniteScoreError(ArithmeticError):
-    """NaN loses no comparison, so it would rank first."""
+    """A score is NaN or infinite. NaN loses no comparison, so it would rank first."""
 
     def __init__(self) -> None:
         super().__init__("a score is NaN or infinite; check whether training diverged")
@@ -20,7 +20,7 @@ def require_finite(scores: Tensor) -> Tensor:
 
 
 def count_dense(scores: Tensor, own: Tensor, rival: Tensor | None = None) -> Tensor:
-    """[Q, C] scores against [Q] own ones, as [3, Q]: above, tied, all."""
+    """Counts the [Q, C] scores above each of the [Q] own ones, tied with it, and in all: [3, Q]."""
     if rival is not None:
         scores = scores.where(rival, torch.nan)
     # Marks of the scores' own type add up ten times faster than booleans, and exactly up to 2**24.

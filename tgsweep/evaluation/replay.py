@@ -35,8 +35,8 @@ from tgsweep.models.configs import TrainedConfig
 
 
 class Replay:
-    """Set up once, and run after every epoch. The model must have observed all earlier splits;
-    under online history it ends up having observed this one too."""
+    """The evaluation of one split, set up once and run after every epoch. The model must have
+    observed all earlier splits, and under online history it observes this one too."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Replay:
         }
 
     def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
-        """One step out of turn, to time it."""
+        """A function that runs one step out of turn, so that it can be timed."""
         self._model.eval()
         return partial(self._make_pass([step], self._index.device), self._step, self._state)
 

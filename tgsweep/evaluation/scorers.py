@@ -1,4 +1,4 @@
-"""Asking a model about a task's queries, in calls of bounded size."""
+"""Scores an evaluation set's queries, in calls of bounded size."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -23,6 +23,8 @@ PastAt = Callable[[Tensor, bool], History]  # query times, fixed shapes
 
 
 class Ranked(NamedTuple):
+    """The scores of a split's answers, and how many rivals beat or tie with them."""
+
     counts: dict[Filter, Tensor]  # [3, Q]: rivals above, tied, in all
     score: Tensor  # [Q]
     rival_scores: Tensor  # [Q, K]
@@ -64,7 +66,7 @@ def score_in_blocks(model: Model, past: History, queries: Queries) -> Tensor:
 def score_triples(
     model: Model, past: History, time: Tensor, triples: Tensor, same_source: bool
 ) -> Tensor:
-    """[B, C]. A negative with a source of its own is asked as a row of its own."""
+    """Scores [B, C] packed triples. A negative with its own source becomes a query of its own."""
     src, rel, dst = model.graph.unpack(triples)
     if same_source:
         return score_in_blocks(model, past, Queries(src[:, 0], rel[:, 0], time, dst))
@@ -87,7 +89,7 @@ class Scorer(ABC):
 
 
 class SampledScorer(Scorer):
-    """A row is a fact. Shapes are fixed, so its steps can be captured."""
+    """Ranks each fact among sampled negatives. Shapes are fixed, so steps can be captured."""
 
     def __init__(self, model: Model, past_at: PastAt, facts: Facts, candidates: Candidates) -> None:
         self._model, self._past_at = model, past_at

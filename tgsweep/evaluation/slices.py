@@ -16,7 +16,7 @@ Slices = Iterator[tuple[str, Predictions]]
 
 
 def standard_slices(predictions: Predictions) -> Slices:
-    """Relative to the training split. An empty slice is left out."""
+    """All queries, and those that are new or recurring relative to the training split."""
     recurring = predictions.recurring_pair
     yield "all", predictions
     for name, rows in zip(
@@ -27,7 +27,7 @@ def standard_slices(predictions: Predictions) -> Slices:
 
 
 def time_buckets(time: np.ndarray, buckets: int | Literal["timestamp"]) -> list[slice]:
-    """Stretches of near-equal row counts. None divides a timestamp, so there may be fewer."""
+    """Stretches of near-equal size. No timestamp is divided, so there may be fewer than asked."""
     firsts = time if buckets == "timestamp" else time[np.arange(buckets) * len(time) // buckets]
     starts = np.searchsorted(time, np.unique(firsts)).tolist()
     return [slice(*pair) for pair in pairwise([*starts, len(time)])]
@@ -47,7 +47,7 @@ def relation_slices(predictions: Predictions, labels: Sequence[str]) -> Slices:
 
 
 def signal_slices(predictions: Predictions, signal: np.ndarray) -> Slices:
-    """`signal` has a label for each time, which may be empty."""
+    """A slice for each label in `signal`, which has a label or an empty string for each time."""
     labels = signal[predictions.time]
     for label in filter(None, np.unique(labels)):
         yield f"signal:{label}", predictions.select(labels == label)

@@ -24,11 +24,15 @@ WAIT = True
 
 
 class Step(NamedTuple):
+    """The rows that one step scores, and the events that it then reveals."""
+
     score: Span  # rows of the queries
     reveal: Span  # rows of the events; either may be empty
 
 
 class Rows(NamedTuple):
+    """The rows of a step, as indices on the device."""
+
     ids: Tensor  # [B]
     valid: Tensor  # [B]; False where the last row is repeated to fill a fixed shape
     fixed_shapes: bool
@@ -43,6 +47,8 @@ MakePass = Callable[[list[Step], torch.device], Pass]
 
 
 def eager_pass(steps: list[Step], device: torch.device) -> Pass:
+    """A pass that runs each step as ordinary PyTorch code."""
+
     def run(function: StepFunction, _: StepState) -> Stepper[None]:
         for step in steps:
             run_exactly(function, step, device)
@@ -67,7 +73,7 @@ def exact_rows(span: Span, device: torch.device) -> Rows:
 
 
 def windows(shard: Shard, span: Span, size: int) -> list[Span]:
-    """The events that a model observes together."""
+    """Divides a span into the windows of events that a model observes together."""
     if shard.rules.cuts_timestamps:  # and so leaks
         return [Span(start, min(start + size, span.stop)) for start in range(*span, size)]
     return whole_timestamps(shard.host_time, span, 1 if shard.probe_training.every_step else size)
@@ -86,7 +92,7 @@ def whole_timestamps(time: np.ndarray, span: Span, size: int) -> list[Span]:
 
 
 def divide(rows: Span, parts: int, then_reveal: Span) -> list[Step]:
-    """Near-equal steps over `rows`, of which the last reveals."""
+    """Divides `rows` into near-equal steps, of which the last reveals `then_reveal`."""
     parts = max(1, min(parts, rows.size))
     bounds = [rows.start + rows.size * part // parts for part in range(parts + 1)]
     nothing = Span(0, 0)
@@ -104,7 +110,7 @@ def revealed(index: EventIndex, rows: Rows) -> Revealed:
 
 
 def revealed_span(index: EventIndex, span: Span) -> Revealed:
-    """As views, so that workers copy none of the dataset that they share."""
+    """A span of events as views, so that workers copy none of the dataset that they share."""
     columns = (index.src, index.rel, index.dst, index.time, index.edge_features)
     src, rel, dst, time, features = (column[span.rows] for column in columns)
     valid = torch.ones_like(time, dtype=torch.bool)
@@ -112,7 +118,7 @@ def revealed_span(index: EventIndex, span: Span) -> Revealed:
 
 
 def run_to_end[Result](work: Stepper[Result]) -> Result:
-    """Runs one piece of work on its own."""
+    """Runs a stepper on its own, and returns its result."""
     try:
         while True:
             next(work)

@@ -1,9 +1,9 @@
-"""Does the model expect new edges at the nodes that already have many?"""
+"""The preferential attachment probe."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
@@ -11,20 +11,19 @@ from pydantic import Field, PositiveInt, model_validator
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.sources import MAX_GENERATED
 from tgsweep.errors import InputError
-from tgsweep.probes.base import Case, Chart, Pivot, Probe
+from tgsweep.probes.base import Case, Chart, Pivot, Probe, Scorer
 from tgsweep.probes.graphs import Edges, Graph, stream_of, validation_steps
 from tgsweep.probes.groups import Groups
 from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import OneOrMore, Seeds
-
-if TYPE_CHECKING:
-    from tgsweep.probes.scorer import ProbeScorer
 
 _LINKS = 2  # that each node of the first step arrives with
 _ATTEMPTS = 1000
 
 
 class PreferentialAttachment(Probe):
+    """Tests whether a model expects new edges at the nodes that already have many."""
+
     statistics: ClassVar = {"lead": "lead of unseen pairs of high degree"}
     thresholds: ClassVar = (0.15, 0.5)
     chart: ClassVar = Chart("probability", "group", "degree, at least", ("variant",), log="x")
@@ -51,7 +50,7 @@ class PreferentialAttachment(Probe):
             yield Case("growth", seed, f"{edges} edges", None, partial(self.grow, edges, seed), {})
 
     def grow(self, edges: int, seed: int) -> Dataset:
-        """A Barabási-Albert graph, then steps whose ends are drawn by their degree so far."""
+        """Generate a Barabási-Albert graph, then steps whose ends are drawn by degree so far."""
         random, validation = np.random.default_rng(seed), validation_steps(self.steps)
         snapshots = [_barabasi_albert(self.nodes, random)]
         degree = np.zeros(self.nodes)
@@ -61,7 +60,7 @@ class PreferentialAttachment(Probe):
         return Dataset(stream_of(snapshots, self.nodes), self.steps, self.steps + validation)
 
     @staticmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+    def measure(scorer: Scorer) -> Iterator[Measurement]:
         time = next(scorer.times("test"))
         degree = np.bincount(scorer.edges[:, scorer.training].ravel(), minlength=scorer.graph.nodes)
         level, high = np.log2(degree).astype(int), degree > np.median(degree)
@@ -81,7 +80,7 @@ class PreferentialAttachment(Probe):
 
 
 def _barabasi_albert(nodes: int, random: np.random.Generator) -> Edges:
-    """From a star, with each edge in a random direction and the nodes in a random order."""
+    """Grow a graph from a star. Edges get random directions, and nodes a random order."""
     ends = [end for leaf in range(1, _LINKS + 1) for end in (0, leaf)]
     for node in range(_LINKS + 1, nodes):
         partners: set[int] = set()
@@ -92,7 +91,7 @@ def _barabasi_albert(nodes: int, random: np.random.Generator) -> Edges:
 
 
 def _by_degree(degree: np.ndarray, count: int, random: np.random.Generator) -> Edges:
-    """Distinct ordered pairs of two different nodes."""
+    """Draw distinct ordered pairs of two different nodes, each node by its degree."""
     pairs, nodes = np.zeros(0, np.int64), len(degree)
     for _ in range(_ATTEMPTS):
         src, dst = random.choice(nodes, (2, count), p=degree / degree.sum())

@@ -1,6 +1,6 @@
-"""What a probe is: graphs to train on, an exam after each training, and a rule for the verdict.
+"""The base classes of probes. A probe has graphs to train on, measurements and a verdict rule.
 
-Only `sitting` imports PyTorch, so a config is checked and planned without it.
+Only `scorer` imports PyTorch, so a config can be checked and planned without it.
 """
 
 from abc import abstractmethod
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
     from tgsweep.probes.scorer import ProbeScorer
 
 Verdict = Literal["yes", "limited", "no", "n/a"]
+type Scorer = ProbeScorer  # evaluated lazily, so a probe can use it without importing PyTorch
 
 
 class Case(NamedTuple):
-    """One graph and way of training on it."""
+    """One graph of a probe, with the way to train on it."""
 
     dataset: str
     data_seed: int | None
@@ -33,7 +34,7 @@ class Case(NamedTuple):
 
 
 class CaseResult(NamedTuple):
-    """A value of the judged measure, with its case."""
+    """The value of the judged measure in one case."""
 
     variant: str
     size: int | None
@@ -42,7 +43,7 @@ class CaseResult(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A line for each model. The fields name a measure, and columns of probes.csv."""
+    """A chart with a line for each model. Its fields name a measure and columns of probes.csv."""
 
     measure: str
     x: str
@@ -63,9 +64,11 @@ class Pivot(NamedTuple):
 
 
 class Probe(Settings):
-    # By measure, what the scorecard calls the result. The first that the exam gives is judged.
+    """A test of whether a model learns one property of temporal graphs."""
+
+    # The scorecard's name for each measure. The first of them that was measured is judged.
     statistics: ClassVar[dict[str, str]]
-    thresholds: ClassVar[tuple[float, float]]  # the least for limited, and for yes
+    thresholds: ClassVar[tuple[float, float]]  # the lowest values for "limited" and for "yes"
     needs_probabilities: ClassVar[bool] = False
     chart: ClassVar[Chart]
     pivots: ClassVar[tuple[Pivot, ...]]
@@ -82,20 +85,20 @@ class Probe(Settings):
 
     @abstractmethod
     def cases(self, graphs: Sequence[Graph]) -> Iterator[Case]:
-        """`graphs` are the sweep's datasets."""
+        """Yield the cases to train on. `graphs` are the sweep's datasets."""
 
     @staticmethod
     @abstractmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]: ...
+    def measure(scorer: Scorer) -> Iterator[Measurement]: ...
 
     @staticmethod
-    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
-        """About how often `examine` asks for all pairs, or else how many single ones."""
+    def questions(scorer: Scorer) -> tuple[int, int]:
+        """Estimate the cost of `measure`: its passes over all pairs, and its single pairs."""
         return 1, 0
 
     @classmethod
     def judge(cls, results: Sequence[CaseResult]) -> float | None:
-        """One run's statistic, from its values in each case on one graph."""
+        """Compute one run's statistic from its results in the cases of one graph."""
         return fmean(each.value for each in results)
 
     @classmethod
@@ -105,12 +108,12 @@ class Probe(Settings):
 
 
 class OnGraphs(Probe):
-    """Starts from the sweep's datasets."""
+    """A probe whose graphs are made from the sweep's datasets."""
 
     datasets: OneOrMore[Name] | None = None  # by default all
 
     def chosen(self, graphs: Sequence[Graph], directed: bool = False) -> list[Graph]:
-        """A generated stream stands in where none will do."""
+        """Select the graphs that the probe can use, or a generated one if there is none."""
         named = [each for each in graphs if self.datasets is None or each.name in self.datasets]
         usable = [each for each in named if not (directed and each.bipartite)]
         return usable or [Graph.stand_in()]
@@ -118,7 +121,7 @@ class OnGraphs(Probe):
     def drawn_from(
         self, graphs: Sequence[Graph], seeds: Sequence[int]
     ) -> Iterator[tuple[Graph, int]]:
-        """Each dataset once for each seed; a generated one's versions take turns."""
+        """Pair each dataset with each seed. A generated dataset's versions take turns."""
         chosen = self.chosen(graphs)
         for name in dict.fromkeys(graph.name for graph in chosen):
             versions = [graph for graph in chosen if graph.name == name]

@@ -1,4 +1,4 @@
-"""The probes that a config can name, and how a job asks for one's exam."""
+"""The probes that a config can name, and the types that carry their tasks and results."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -49,7 +49,7 @@ ProbeEntry = Annotated[SerializeAsAny[Probe], BeforeValidator(_by_name)]
 
 
 class ProbeTask(Settings):
-    """Takes the place of a protocol in a probe's cell."""
+    """The probe to run on a trained model. It replaces the evaluation setting in a probe's cell."""
 
     probe: str
 
@@ -59,13 +59,13 @@ class ProbeTask(Settings):
 
     @property
     def negatives(self) -> Negatives | None:
-        """Of the test split, if it replays that."""
+        """The negatives of the test split, if the probe evaluates on that split."""
         return NEGATIVES if PROBES[self.probe] is Granularity else None
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """An exam's readings as columns, which are stored as predictions are."""
+    """A probe's measurements as columns, which are stored in the same way as predictions."""
 
     measure: np.ndarray
     value: np.ndarray
@@ -75,13 +75,8 @@ class Measurements:
 
     @classmethod
     def of(cls, measurements: list[Measurement]) -> Self:
-        kinds = (str, float, int, str, int)
-        return cls(
-            *(
-                np.array([each[place] for each in measurements], kind)
-                for place, kind in enumerate(kinds)
-            )
-        )
+        kinds = enumerate((str, float, int, str, int))
+        return cls(*(np.array([row[place] for row in measurements], kind) for place, kind in kinds))
 
     def listed(self) -> list[Measurement]:
         return list(map(Measurement, *(column.tolist() for column in vars(self).values())))

@@ -1,41 +1,32 @@
-"""Do the model's probabilities add up to the graph's density, whatever its negative ratio?"""
+"""The density probe."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot, Scorer
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.groups import probability
 from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import OneOrMore
 
-if TYPE_CHECKING:
-    from tgsweep.probes.scorer import ProbeScorer
+_TARGETS = ("training density", "true density")
+_DENSITIES = ("predicted density", "expected density", *_TARGETS)
 
 
 class Density(OnGraphs):
+    """Tests whether a model's probabilities match the graph's density, at any negative ratio."""
+
     statistics: ClassVar = {"agreement": "least agreement with the true density"}
     thresholds: ClassVar = (0.2, 0.5)
     needs_probabilities: ClassVar = True
     chart: ClassVar = Chart(
-        "predicted density",
-        "size",
-        "negatives per event",
-        log="xy",
-        references=("training density", "true density"),
+        "predicted density", "size", "negatives per event", log="xy", references=_TARGETS
     )
-    pivots: ClassVar = (
-        Pivot(
-            "densities",
-            ("predicted density", "expected density", "training density", "true density"),
-            ("dataset", "size"),
-            ("measure",),
-        ),
-    )
+    pivots: ClassVar = (Pivot("densities", _DENSITIES, ("dataset", "size"), ("measure",)),)
 
     name: Literal["density"]
     ratios: OneOrMore[Annotated[int, Field(ge=1, le=1024)]] = (1, 2, 4, 8, 16, 32)
@@ -47,7 +38,7 @@ class Density(OnGraphs):
                 yield Case(graph.name, graph.data_seed, "", ratio, build, {"negative_ratio": ratio})
 
     @staticmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+    def measure(scorer: Scorer) -> Iterator[Measurement]:
         if not scorer.probabilities:
             return
         time, totals = next(scorer.times("test")), np.zeros(3)

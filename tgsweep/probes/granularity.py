@@ -1,18 +1,15 @@
-"""Does finer time help? One split, with continuous, discrete and flat times."""
+"""The time granularity probe."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from statistics import fmean
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot
+from tgsweep.probes.base import Case, CaseResult, Chart, OnGraphs, Pivot, Scorer
 from tgsweep.probes.graphs import Graph
 from tgsweep.probes.measurement import Measurement
-
-if TYPE_CHECKING:
-    from tgsweep.probes.scorer import ProbeScorer
 
 VARIANTS = {
     "continuous": {"discrete": False},
@@ -25,6 +22,8 @@ _GAIN = 0.01  # in AUROC
 
 
 class Granularity(OnGraphs):
+    """Tests whether finer times help, on one split with continuous, discrete and flat times."""
+
     statistics: ClassVar = {"auroc": "share of refinements that gain"}
     thresholds: ClassVar = (0.4, 0.9)
     chart: ClassVar = Chart("auroc", "variant", "time")
@@ -45,20 +44,18 @@ class Granularity(OnGraphs):
             for variant, options in VARIANTS.items():
                 if variant == "continuous" and graph.is_discrete:
                     continue
-                yield Case(
-                    graph.name, graph.data_seed, variant, None, partial(graph.split, **options), {}
-                )
+                build = partial(graph.split, **options)
+                yield Case(graph.name, graph.data_seed, variant, None, build, {})
 
     @staticmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+    def measure(scorer: Scorer) -> Iterator[Measurement]:
         return scorer.test_metrics()
 
     @classmethod
     def judge(cls, results: Sequence[CaseResult]) -> float | None:
         by_variant = {each.variant: each for each in results}
-        levels = (
-            by_variant[each] for each in ("flat", "discrete", "continuous") if each in by_variant
-        )
+        order = ("flat", "discrete", "continuous")
+        levels = (by_variant[each] for each in order if each in by_variant)
         gains = [_gains(*step) for step in pairwise(levels)]
         return fmean(gains) if gains else None
 

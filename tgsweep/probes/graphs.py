@@ -1,4 +1,4 @@
-"""The graphs that probes start from, in time steps, and the snapshots that they make of them."""
+"""The graphs that probes start from, divided into time steps and snapshots."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +13,19 @@ from tgsweep.data.sources import Conversations, DatasetConfig, SplitRule
 from tgsweep.data.splits import split_and_transform
 from tgsweep.data.synthetic import conversations
 from tgsweep.data.tables.times import ticks_in
-from tgsweep.errors import InputError
+from tgsweep.errors import InputError, about
 from tgsweep.graph.events import Events
 
 Edges = np.ndarray  # [2, M]: sources and destinations
 STEPS = 30
-_FEW_TIMESTAMPS = 100  # up to this many, they are the steps
+_FEW_TIMESTAMPS = 100  # with up to this many, each timestamp is a step
 _FEWEST_EDGES = 10  # in a snapshot worth repeating
 
 
 @dataclass(frozen=True)
 class Graph:
+    """One of the sweep's datasets, from which a probe builds its own."""
+
     name: str
     data_seed: int | None
     source: Stream | None  # None in a dry run, for a file that is still to be fetched
@@ -32,7 +34,7 @@ class Graph:
 
     @cached_property
     def stream(self) -> Stream:
-        """Without relations or inverses."""
+        """The source's events without relations or inverses."""
         assert self.source
         events, graph = self.source.events, self.source.graph
         if graph.relations > 1:
@@ -44,7 +46,7 @@ class Graph:
 
     @cached_property
     def width(self) -> int:
-        """Of a step, in ticks."""
+        """The width of a time step, in ticks."""
         time = self.stream.events.time
         if self.step is not None:
             return ticks_in(self.step, self.stream.ticks_per_unit)
@@ -59,15 +61,9 @@ class Graph:
 
     @classmethod
     def stand_in(cls) -> Self:
-        """Conversations in which nine messages in ten run down a fixed order of the nodes."""
-        sizes = Conversations(
-            name="generated",
-            generator="conversations",
-            nodes=200,
-            events=9000,
-            active_share=0.3,
-            loyalty=0.8,
-        )
+        """Generate conversations in which 90% of messages follow a fixed order of the nodes."""
+        options: dict[str, Any] = {"nodes": 200, "events": 9000, "active_share": 0.3}
+        sizes = Conversations(name="generated", generator="conversations", loyalty=0.8, **options)
         stream, random = conversations.generate(sizes, seed=0), np.random.default_rng(1)
         src, dst, time = stream.events.src, stream.events.dst, stream.events.time
         turned = (src > dst) != (random.random(len(time)) < 0.1)
@@ -75,24 +71,18 @@ class Graph:
         return cls(sizes.name, None, replace(stream, events=events))
 
     def split(self, discrete: bool = True, **transforms: Any) -> Dataset:
-        """70/15/15 by steps, so that every variant has the same events in each split."""
-        try:
+        """Split 70/15/15 by steps, so that every variant has the same events in each split."""
+        with about(f"{self.name}, in the probes' time steps"):
             rule = SplitRule(by="steps", step=None if discrete else self.width)
-            config = DatasetConfig(
-                name=self.name,
-                split=rule,
-                discretise=self.width if discrete else None,
-                **transforms,
-            )
+            width = self.width if discrete else None
+            config = DatasetConfig(name=self.name, split=rule, discretise=width, **transforms)
             dataset = split_and_transform(replace(self.stream, ticks_per_unit=1), config)
-        except InputError as error:
-            raise InputError(f"{self.name}, in the probes' time steps: {error}") from error
         unit = 1 if discrete else self.stream.ticks_per_unit
         return replace(dataset, stream=replace(dataset.stream, ticks_per_unit=unit))
 
     @cached_property
     def stepped(self) -> Dataset:
-        """A pair counts once in a step."""
+        """The dataset in discrete time steps, with each pair at most once in a step."""
         return self.split(deduplicate=True)
 
     @cached_property
@@ -102,8 +92,8 @@ class Graph:
         return np.split(np.stack([events.src, events.dst]), starts, axis=1)
 
     def repeated(self, period: int, repeats: int, seed: int) -> Dataset:
-        """Consecutive snapshots from a random start, on their own nodes alone. One more period
-        validates, and another is the exam."""
+        """Repeat `period` consecutive snapshots from a random start, on their own nodes only.
+        After `repeats` periods of training, one is for validation and one for the test."""
         large = np.array([edges.shape[1] >= _FEWEST_EDGES for edges in self.snapshots])
         starts = [at for at in range(len(large) - period + 1) if large[at : at + period].all()]
         if not starts:
@@ -121,16 +111,12 @@ class Graph:
             node_features=self.stream.node_feature_table[nodes],
         )
         # Memory that took in two small steps at once could never tell their phase.
-        return Dataset(
-            stream,
-            repeats * period,
-            (repeats + 1) * period,
-            probe_training=ProbeTraining(every_step=True),
-        )
+        training, val_time = ProbeTraining(every_step=True), repeats * period
+        return Dataset(stream, val_time, val_time + period, probe_training=training)
 
 
 def stream_of(snapshots: Sequence[Edges], nodes: int) -> Stream:
-    """At times 0, 1, 2 and so on."""
+    """Join snapshots into a stream, at times 0, 1, 2 and so on."""
     src, dst = np.concatenate(snapshots, axis=1)
     time = np.repeat(np.arange(len(snapshots)), [edges.shape[1] for edges in snapshots])
     return Stream(Events.from_rows(src, dst, time), np.arange(nodes).astype(str).astype(object))

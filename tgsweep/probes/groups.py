@@ -1,4 +1,4 @@
-"""Summaries of the scores in groups of pairs, kept as the scores stream by."""
+"""Running summaries of the scores in groups of node pairs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ def probability(logit: np.ndarray) -> np.ndarray:
 
 
 class Groups:
-    """Scores are logits, unless `probabilities` is false and only their order counts."""
+    """Score statistics by group. Scores are logits; without `probabilities`, only order counts."""
 
     def __init__(self, names: Sequence[str], probabilities: bool) -> None:
         self._names, self._probabilities = list(names), probabilities
@@ -27,11 +27,10 @@ class Groups:
         self._random = np.random.default_rng(0)
 
     def add(self, group: np.ndarray, scores: np.ndarray) -> None:
-        """`group` has a position in the names, or -1 for a pair that does not count."""
+        """Add scores. `group` has each pair's position in the names, or -1 to leave it out."""
         scores, group = scores[group >= 0], group[group >= 0]
-        for total, weights in zip(
-            self._totals, (None, probability(scores), scores > 0), strict=True
-        ):
+        summands = (None, probability(scores), scores > 0)
+        for total, weights in zip(self._totals, summands, strict=True):
             total += np.bincount(group, weights, len(total))
         self._rates = (_SAMPLE / self._totals[0].clip(1)).clip(max=1)
         draws = np.r_[self._draws, self._random.random(len(group))]
@@ -43,7 +42,7 @@ class Groups:
         return int(self._totals[0, self._places(names)].sum())
 
     def mean(self, *names: str) -> float:
-        """Of the probability."""
+        """The mean probability of the pairs in these groups."""
         return float(self._totals[1, self._places(names)].sum() / self.pairs(*names))
 
     def measurements(self, phase: int = 0) -> Iterator[Measurement]:
@@ -62,7 +61,7 @@ class Groups:
         return float((wins - losses) / len(theirs))
 
     def balanced_accuracy(self, true: Sequence[str], false: Sequence[str]) -> float:
-        """At a probability of a half, or without probabilities at the best threshold."""
+        """The balanced accuracy at probability 0.5 or, without probabilities, at the best cut."""
         if self._probabilities:
             hits, alarms = (
                 self._totals[2, self._places(each)].sum() / self.pairs(*each)
@@ -77,8 +76,7 @@ class Groups:
         return [self._names.index(name) for name in names]
 
     def _sample(self, names: Sequence[str]) -> np.ndarray:
-        """Sorted, and equally thinned in all these groups."""
+        """The sorted scores that these groups have kept, thinned to one sampling rate."""
         places = self._places(names)
-        return np.sort(
-            self._scores[np.isin(self._group, places) & (self._draws < self._rates[places].min())]
-        )
+        kept = np.isin(self._group, places) & (self._draws < self._rates[places].min())
+        return np.sort(self._scores[kept])

@@ -1,31 +1,31 @@
-"""Does the model prefer edges within groups, or between them, as much as a block model does?"""
+"""The homophily probe."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.sources import MAX_GENERATED
-from tgsweep.probes.base import Case, CaseResult, Chart, Pivot, Probe
+from tgsweep.probes.base import Case, CaseResult, Chart, Pivot, Probe, Scorer
 from tgsweep.probes.graphs import Graph, stream_of, validation_steps
 from tgsweep.probes.groups import Groups
 from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import Seeds
 
-if TYPE_CHECKING:
-    from tgsweep.probes.scorer import ProbeScorer
-
 _GROUPS = ("0-0", "0-1", "1-1")
 _TOP_SHARES = (0.001, 0.01, 0.1)  # of nodes², so 1,000 to 100,000 edges of the paper's graphs
+_TOP_MEASURES = tuple(f"top {share:.1%}" for share in _TOP_SHARES)
 
 
 class Homophily(Probe):
+    """Tests whether a model prefers edges within or between groups as a block model does."""
+
     statistics: ClassVar = {
         "agreement": "agreement with the true odds ratio",
         "lead": "lead of the likelier kind of edge",
@@ -34,12 +34,7 @@ class Homophily(Probe):
     chart: ClassVar = Chart("probability", "group", "groups of the two nodes", ("variant",))
     pivots: ClassVar = (
         Pivot("probability", ("probability", "predicted"), ("variant",), ("measure", "group")),
-        Pivot(
-            "top",
-            tuple(f"top {share:.1%}" for share in _TOP_SHARES),
-            ("variant",),
-            ("measure", "group"),
-        ),
+        Pivot("top", _TOP_MEASURES, ("variant",), ("measure", "group")),
     )
 
     name: Literal["homophily"]
@@ -67,18 +62,16 @@ class Homophily(Probe):
             "heterophilic": (self.unlikely, self.likely),
         }
         for seed, variant in product(self.seeds, chances):
-            yield Case(
-                "blocks", seed, variant, None, partial(self.blocks, *chances[variant], seed), {}
-            )
+            build = partial(self.blocks, *chances[variant], seed)
+            yield Case("blocks", seed, variant, None, build, {})
 
     def blocks(self, within: float, between: float, seed: int) -> Dataset:
         random, validation = np.random.default_rng(seed), validation_steps(self.steps)
         group, highest = random.permutation(self.nodes) % 2, max(within, between)
 
         def snapshot() -> np.ndarray:  # every pair at the higher chance, thinned to its own
-            pairs = random.choice(
-                self.nodes**2, random.binomial(self.nodes**2, highest), replace=False
-            )
+            count = random.binomial(self.nodes**2, highest)
+            pairs = random.choice(self.nodes**2, count, replace=False)
             src, dst = edges = np.stack(np.divmod(pairs, self.nodes))
             chance = np.where(group[src] == group[dst], within, between) * (src != dst)
             return edges[:, random.random(len(pairs)) * highest < chance]
@@ -88,7 +81,7 @@ class Homophily(Probe):
         return Dataset(stream, self.steps, self.steps + validation)
 
     @staticmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+    def measure(scorer: Scorer) -> Iterator[Measurement]:
         group, groups = scorer.node_features.argmax(1), Groups(_GROUPS, scorer.probabilities)
         tops = [max(1, round(share * len(group) ** 2)) for share in _TOP_SHARES]
         leaders = _Leaders(max(tops))
@@ -97,16 +90,15 @@ class Homophily(Probe):
             groups.add(kind, block.scores)
             leaders.add(kind[kind >= 0], block.scores[kind >= 0])
         yield from groups.measurements()
-        for share, top in zip(_TOP_SHARES, tops, strict=True):
+        for measure, top in zip(_TOP_MEASURES, tops, strict=True):
             for name, part in zip(_GROUPS, leaders.shares(top), strict=True):
-                yield Measurement(f"top {share:.1%}", part, top, name)
+                yield Measurement(measure, part, top, name)
 
-        # Each like kind against the mixed one, and the worse of the two counts.
+        # Compare each group's own pairs with the mixed pairs, and report the worse of the two.
         pairs = groups.pairs(*_GROUPS)
         seen = np.bincount(group[scorer.edges[:, scorer.training]].sum(0), minlength=3)
-        true = math.log(
-            (seen[0] + seen[2]) / groups.pairs("0-0", "1-1") / (seen[1] / groups.pairs("0-1"))
-        )
+        within = (seen[0] + seen[2]) / groups.pairs("0-0", "1-1")
+        true = math.log(within / (seen[1] / groups.pairs("0-1")))
         leads = [groups.advantage([like], ["0-1"]) for like in ("0-0", "1-1")]
         yield Measurement("lead", min(lead * np.sign(true) for lead in leads), pairs)
         if scorer.probabilities:
@@ -129,13 +121,12 @@ class _Leaders:
     def add(self, kind: np.ndarray, scores: np.ndarray) -> None:
         negated, level = np.unique(np.r_[self._negated, -scores], return_inverse=True)
         earlier, fresh = np.split(level, [len(self._negated)])
-        counts = (
-            np.bincount(fresh * 3 + kind, minlength=3 * len(negated)).reshape(-1, 3).astype(float)
-        )
+        cells = np.bincount(fresh * 3 + kind, minlength=3 * len(negated))
+        counts = cells.reshape(-1, 3).astype(float)
         counts[earlier] += self._counts
         self._negated, self._counts = negated[: self._most], counts[: self._most]
 
     def shares(self, top: int) -> np.ndarray:
-        """Pairs that tie at the cut share its last places evenly."""
+        """Each kind's share of the `top` pairs. Pairs tied at the cut share the last places."""
         sizes = self._counts.sum(1)
         return ((top - (sizes.cumsum() - sizes)) / sizes).clip(0, 1) @ self._counts / top

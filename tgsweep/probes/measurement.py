@@ -1,10 +1,10 @@
-"""One number that a probe takes from a trained model."""
+"""The result type of all probes."""
 
 from typing import NamedTuple
 
 
 class Measurement(NamedTuple):
-    """What an exam keeps of a model's scores."""
+    """One number that a probe computes from a trained model's scores on `pairs` node pairs."""
 
     measure: str
     value: float

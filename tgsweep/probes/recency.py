@@ -1,8 +1,8 @@
-"""Does an edge seen lately outscore one seen long ago, where nothing else differs?"""
+"""The recency probe."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,14 +11,11 @@ from tgsweep.data.dataset import Dataset
 from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.errors import InputError
 from tgsweep.graph.events import ordered_pair
-from tgsweep.probes.base import Case, Chart, OnGraphs, Pivot
+from tgsweep.probes.base import Case, Chart, OnGraphs, Pivot, Scorer
 from tgsweep.probes.graphs import Graph, stream_of
 from tgsweep.probes.groups import Groups
 from tgsweep.probes.measurement import Measurement
 from tgsweep.settings import Scalar, Seeds
-
-if TYPE_CHECKING:
-    from tgsweep.probes.scorer import ProbeScorer
 
 _FEWEST_EDGES = 20  # in a step
 # No step says anything about another, so validation has nothing to choose by.
@@ -26,6 +23,8 @@ _UNVALIDATED: dict[str, Scalar] = {"stop_on": "loss", "select": False}
 
 
 class Recency(OnGraphs):
+    """Tests whether a recently seen edge outscores one seen long ago, all else being equal."""
+
     statistics: ClassVar = {"lead": "lead of late edges over early ones"}
     thresholds: ClassVar = (0.15, 0.5)
     chart: ClassVar = Chart("probability", "group", "step last seen")
@@ -39,35 +38,28 @@ class Recency(OnGraphs):
 
     def cases(self, graphs: Sequence[Graph]) -> Iterator[Case]:
         for graph, seed in self.drawn_from(graphs, self.seeds):
-            yield Case(
-                graph.name,
-                seed,
-                "",
-                None,
-                partial(disjoint, graph, self.steps, seed),
-                _UNVALIDATED,
-            )
+            build = partial(disjoint, graph, self.steps, seed)
+            yield Case(graph.name, seed, "", None, build, _UNVALIDATED)
 
     @staticmethod
-    def measure(scorer: "ProbeScorer") -> Iterator[Measurement]:
+    def measure(scorer: Scorer) -> Iterator[Measurement]:
         time = next(scorer.times("val"))
         steps = list(map(str, range(time)))
         groups, third = Groups(steps, scorer.probabilities), len(steps) // 3
         groups.add(scorer.time[scorer.training], scorer.score(time, scorer.before(time)))
         yield from groups.measurements()
         early, late = steps[:third], steps[-third:]
-        yield Measurement(
-            "lead", groups.advantage(late, early, clear=True), groups.pairs(*early, *late)
-        )
+        lead = groups.advantage(late, early, clear=True)
+        yield Measurement("lead", lead, groups.pairs(*early, *late))
 
     @staticmethod
-    def questions(scorer: "ProbeScorer") -> tuple[int, int]:
+    def questions(scorer: Scorer) -> tuple[int, int]:
         return 0, scorer.training.stop
 
 
 def disjoint(graph: Graph, steps: int, seed: int) -> Dataset:
-    """Uniform pairs in one direction, none of them twice, as many in a step as the graph's median
-    step has. The two steps after training only fill the splits: the exam comes before them."""
+    """Draw uniform pairs low < high, none twice, with as many per step as the graph's median step.
+    The two steps after training only fill the splits: the probe measures before them."""
     nodes = graph.stream.graph.nodes
     size = max(_FEWEST_EDGES, int(np.median([edges.shape[1] for edges in graph.snapshots])))
     possible = nodes * (nodes - 1) // 2

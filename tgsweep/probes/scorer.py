@@ -1,4 +1,4 @@
-"""A trained model taking an exam: it is asked about pairs, at times after its training."""
+"""Scoring node pairs with a trained model, at times after its training, for the probes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,30 +25,27 @@ _CERTAIN = 40.0  # the logit of a probability of 1
 
 
 class Block(NamedTuple):
-    """Some sources against all destinations."""
+    """The scores of consecutive sources against all destinations."""
 
     src: np.ndarray  # [B, 1], consecutive
     dst: np.ndarray  # [D], consecutive
     scores: np.ndarray  # [B, D]
 
-    def marked(
-        self, group: np.ndarray | int, *listed: tuple[Edges, np.ndarray | int]
-    ) -> np.ndarray:
-        """Each pair's group: another for the listed edges, and -1 for a node with itself."""
+    def marked(self, group: np.ndarray | int, *listed: tuple[Edges, int]) -> np.ndarray:
+        """Each pair's group [B, D]: `group`, unless a listed edge overrides it. A loop has -1."""
         marks = np.array(np.broadcast_to(group, self.scores.shape))
-        for (src, dst), values in listed:
+        for (src, dst), value in listed:
             inside = (src >= self.src[0]) & (src <= self.src[-1])
-            cells = src[inside] - self.src[0], dst[inside] - self.dst[0]
-            marks[cells] = np.broadcast_to(values, src.shape)[inside]
+            marks[src[inside] - self.src[0], dst[inside] - self.dst[0]] = value
         marks[self.src == self.dst] = -1
         return marks
 
 
 class ProbeScorer:
-    """Scores come back as logits, or as they are from a model without probabilities."""
+    """A probe's view of a trained model. Scores are logits, or raw if it has no probabilities."""
 
     def __init__(self, model: Model, shard: Shard, eval_set: EvalSet | None = None) -> None:
-        """The model has observed the training split."""
+        """The model must have observed the training split."""
         self._model, self._shard, self._eval_set = model.eval(), shard, eval_set
         index = shard.index
         self.graph, self.probabilities = index.graph, model.scale != "rank"
@@ -59,7 +56,7 @@ class ProbeScorer:
         self.negative_ratio: int | None = getattr(model.config, "negative_ratio", None)
 
     def times(self, split: Split) -> Iterator[int]:
-        """The split's timestamps, each once the model has observed all that is before it."""
+        """Yield each timestamp of the split, once the model has observed all earlier events."""
         observed = self.training.stop
         for time in np.unique(self.time[self._shard.spans[split].rows]).tolist():
             self._observe(Span(observed, observed := int(self.time.searchsorted(time))))
@@ -76,12 +73,9 @@ class ProbeScorer:
 
     def score(self, time: int, edges: Edges) -> np.ndarray:
         pairs = self._shard.index.time.new_tensor(np.ascontiguousarray(edges.T))
-        parts = (
-            self._ask(time, part[:, 0], part[:, 1:])
-            for part in pairs.split(SAMPLED_PER_STEP)
-            if len(part)
-        )
-        return np.concatenate([np.zeros(0), *(self._logits(part)[:, 0] for part in parts)])
+        parts = (part for part in pairs.split(SAMPLED_PER_STEP) if len(part))
+        scores = (self._logits(self._ask(time, part[:, 0], part[:, 1:]))[:, 0] for part in parts)
+        return np.concatenate([np.zeros(0), *scores])
 
     @torch.no_grad()
     def all_pairs(
@@ -101,12 +95,11 @@ class ProbeScorer:
             yield Block(src[:, None], dst.cpu().numpy(), self._logits(scores))
 
     def test_metrics(self) -> Iterator[Measurement]:
-        """Of an ordinary replay against the task's negatives."""
+        """Yield the metrics of an ordinary replay of the test split against its negatives."""
         assert self._eval_set
         self._observe(self._shard.spans["val"])
-        predictions = run_to_end(Replay(self._model, self._shard, self._eval_set).run())[
-            "time-aware"
-        ]
+        replay = Replay(self._model, self._shard, self._eval_set)
+        predictions = run_to_end(replay.run())["time-aware"]
         facts = np.stack([predictions.src, predictions.dst, predictions.time])
         distinct = np.unique(facts, axis=1).shape[1]  # a repeated row is no further evidence
         for metric in POOLED_METRICS:

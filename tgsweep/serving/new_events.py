@@ -1,4 +1,4 @@
-"""Events that came after a dataset's last, added to it with any new nodes."""
+"""Appending newer events, and any new nodes, to a dataset."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,13 +16,15 @@ from tgsweep.graph.events import Events
 
 
 class AppendedEvents(NamedTuple):
+    """A stream with newer events appended, and its updated clock."""
+
     stream: Stream
     clock: Clock
     moved: np.ndarray  # [N]: the id that each earlier node now has
 
 
 def in_ticks_of(clock: Clock, times: Times) -> np.ndarray:
-    """Times after the clock's last. One that falls between its ticks counts as the next."""
+    """Convert times after the clock's last into its ticks, rounding up to the next tick."""
     if times.dated != clock.dated:
         kinds = ("numbers", "dates")
         raise InputError(f"the dataset's times are {kinds[clock.dated]}, not {kinds[times.dated]}")
@@ -31,10 +33,8 @@ def in_ticks_of(clock: Clock, times: Times) -> np.ndarray:
         raise InputError("a time is too large for this dataset")
     ticks = -(-times.ticks * (finest // times.per_unit) // (finest // clock.ticks_per_unit))
     if ticks.min() <= clock.last:
-        raise InputError(
-            f"{clock.spell(ticks.min())} is not after the last event so far, "
-            f"at {clock.spell(clock.last)}"
-        )
+        first, last = clock.format(ticks.min()), clock.format(clock.last)
+        raise InputError(f"{first} is not after the last event so far, at {last}")
     return ticks
 
 
@@ -49,12 +49,10 @@ def to_model_time(ticks: np.ndarray, clock: Clock, config: DatasetConfig) -> np.
 def append_events(
     stream: Stream, clock: Clock, config: DatasetConfig, newer: Stream
 ) -> AppendedEvents:
-    """Node features are left for the caller, if there are new nodes."""
-    events = newer.events
-    if (width := stream.events.features.shape[1]) != events.features.shape[1]:
-        raise InputError(
-            f"it has {events.features.shape[1]} edge features, and the dataset {width}"
-        )
+    """Append the `newer` events. If they bring new nodes, the caller must add node features."""
+    events, width = newer.events, stream.events.features.shape[1]
+    if (given := events.features.shape[1]) != width:
+        raise InputError(f"it has {given} edge features, and the dataset {width}")
     ticks = in_ticks_of(clock, Times(events.time, newer.ticks_per_unit, newer.dated))
     relations = stream.relation_labels[: len(stream.relation_labels) // (1 + stream.has_inverses)]
     for name in sorted(set(newer.relation_labels) - set(relations)):

@@ -1,4 +1,4 @@
-"""From a sweep folder to the next partners of given sources, in the user's own ids."""
+"""Predicting the next destinations of given sources from a sweep folder, in the user's ids."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,8 +41,31 @@ def predict(
     time_format: str | None = None,
     only_new: bool = False,
 ) -> pd.DataFrame:
-    """The `k` likeliest next partners of each source, or of all. `after` is a file or table of
-    newer events. By default the model and its seed are the best on validation; `attrs` names them.
+    """Predict each source's next destinations with a model that a sweep has selected.
+
+    Args:
+        path: The sweep folder.
+        sources: One id or several, as in your data. By default, every node that has been a source.
+        k: The most rows for each source.
+        model: A model's label. By default, the best on validation, averaged over its seeds.
+        dataset: A dataset's name. It is required if the sweep has several.
+        seed: A training seed. By default, the best on validation.
+        relation: The relation to predict. It is required if the dataset has several.
+        after: A file or table of events after the dataset's last, laid out as the dataset is.
+            The model observes them first, with its weights fixed.
+        time: A number or an ISO date to predict at. By default, one step after the last event.
+        time_format: The `strptime` format of the times in `after`. By default, the dataset's.
+        only_new: Whether to leave out destinations that the source has had before.
+
+    Returns:
+        A DataFrame of `src`, `rank` (from 1), `dst`, `score`, `tied` (the number of other
+        candidates with that score) and `seen_before`, with `rel` if there are several relations.
+        Its `attrs` give the `dataset`, `model`, `seed`, `trial` and `time` that were used.
+
+    Raises:
+        InputError: If `path` is not a sweep folder with a selected model, an argument is missing
+            or names nothing in the sweep, `k` is below 1, `after` cannot be read, or a given
+            time is not after the last event.
     """
     if k < 1:
         raise InputError("k must be at least 1")
@@ -71,8 +94,8 @@ def predict(
 
     from tgsweep.serving.predictor import Predictor  # which imports PyTorch
 
-    forecast = Predictor(run.record.spec, folder.checkpoint(run.id), data, stream, moved)
-    found = list(forecast.partners(src, rel, asked, k, only_new))
+    predictor = Predictor(run.record.spec, folder.checkpoint(run.id), data, stream, moved)
+    found = list(predictor.partners(src, rel, asked, k, only_new))
     node, score, tied, seen = map(np.concatenate, zip(*found, strict=True))
     table = pd.DataFrame(
         {
@@ -91,7 +114,7 @@ def predict(
         "model": run.cell.model,
         "seed": run.seed,
         "trial": run.id,
-        "time": f"step {asked}" if stepped else clock.spell(asked),
+        "time": f"step {asked}" if stepped else clock.format(asked),
     }
     return table
 
@@ -99,15 +122,9 @@ def predict(
 def choose_run(
     contents: Contents, dataset: str | None, model: str | None, seed: int | None
 ) -> Trial:
-    """Among the selected configurations, and by validation alone."""
-    runs = [
-        trial
-        for trial in contents.trials
-        if trial.selected
-        and not trial.cell.case
-        and trial.record
-        and trial.record.spec.model != ORACLE
-    ]
+    """Choose a trial of a selected configuration. Validation scores decide what is not given."""
+    selected = (trial for trial in contents.trials if trial.selected and not trial.cell.case)
+    runs = [trial for trial in selected if trial.record and trial.record.spec.model != ORACLE]
     if not runs:
         raise InputError("no model has been selected on a dataset yet; see `tgsweep status`")
     titles = list(dict.fromkeys(run.cell.dataset.title for run in runs))
@@ -126,9 +143,8 @@ def choose_run(
     model = model or max(models, key=lambda label: fmean(map(value, models[label])))
     if model not in models:
         raise InputError(unknown("model", model, models))
-    if not (
-        chosen := [run for run in models[model] if seed in (None, run.seed) or run.seed is None]
-    ):
+    chosen = [run for run in models[model] if seed in (None, run.seed) or run.seed is None]
+    if not chosen:
         raise InputError(unknown("seed", seed, [str(run.seed) for run in models[model]]))
     return max(chosen, key=value)
 
@@ -136,14 +152,13 @@ def choose_run(
 def _after(
     given: Any, data: Dataset, clock: Clock, source: Source, time_format: str | None
 ) -> AppendedEvents:
-    """The newer events are read as the dataset's own were."""
+    """Read the newer events with the dataset's own options, and append them."""
     stream, usual = data.stream, {"columns", "time_format", "features"}
     options = source.model_dump(include=usual) if isinstance(source, FileSource) else {}
     options |= {"time_format": time_format} if time_format else {}
     options |= {"path" if isinstance(given, str | Path) else "table": given}
-    newer: FileSource = validated(
-        FileSource, options | {"bipartite": bool(stream.first_destination)}
-    )
+    options |= {"bipartite": bool(stream.first_destination)}
+    newer: FileSource = validated(FileSource, options)
     with about(newer.path):
         facts = stream.relation_labels[0] != "" and newer.columns.rel is None
         result = append_events(stream, clock, source, read_stream(newer, facts=facts))
@@ -153,9 +168,8 @@ def _after(
     if stream.graph.node_features and isinstance(source, FileSource):
         with about("there are new nodes, so the node features are read again"):
             grown = with_node_features(source, grown)
-            if not np.array_equal(
-                grown.node_feature_table[result.moved], stream.node_feature_table
-            ):
+            earlier = grown.node_feature_table[result.moved]
+            if not np.array_equal(earlier, stream.node_feature_table):
                 raise InputError("those of the earlier nodes have changed")
     return result._replace(stream=grown)
 
@@ -169,9 +183,8 @@ def _source_ids(stream: Stream, sources: Id | Sequence[Id] | None) -> np.ndarray
     for name in names:
         if name not in ids:
             guess = nearest(name, list(ids)[:20_000])
-            raise InputError(
-                f"no source is called {name!r}" + (f"; did you mean {guess!r}?" if guess else "")
-            )
+            hint = f"; did you mean {guess!r}?" if guess else ""
+            raise InputError(f"no source is called {name!r}{hint}")
     if not names:
         raise InputError("give at least one source")
     return np.array([ids[name] for name in dict.fromkeys(names)])
@@ -184,8 +197,6 @@ def _relation_id(stream: Stream, relation: Id | None) -> int:
     if labels == ("",):
         raise InputError("this dataset has no relations")
     if str(relation) not in labels:
-        guess = relation is not None and nearest(relation, labels)
-        raise InputError(
-            f"choose one of its {len(labels):,} relations, such as {guess or labels[0]!r}"
-        )
+        example = (relation is not None and nearest(relation, labels)) or labels[0]
+        raise InputError(f"choose one of its {len(labels):,} relations, such as {example!r}")
     return labels.index(str(relation))

@@ -1,4 +1,4 @@
-"""A trained model's likeliest next partners, once it has seen all events so far."""
+"""Ranking a source's next destinations with a trained model."""
 
 import io
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from tgsweep.trial.spec import TrialSpec
 
 
 class Partners(NamedTuple):
-    """Of one source, the likeliest first. Equal scores go by id."""
+    """One source's predicted destinations, the likeliest first. Ties are in order of id."""
 
     node: np.ndarray
     score: np.ndarray
@@ -32,24 +32,19 @@ class Partners(NamedTuple):
 
 
 class Predictor:
+    """A trained model that has been restored from its checkpoint and has observed all events."""
+
     def __init__(
-        self,
-        spec: TrialSpec,
-        checkpoint: bytes,
-        dataset: Dataset,
-        stream: Stream,
-        moved: np.ndarray,
+        self, spec: TrialSpec, checkpoint: bytes, data: Dataset, stream: Stream, moved: np.ndarray
     ) -> None:
-        """`stream` is the dataset's, perhaps continued, and `moved` has its nodes' ids there."""
-        shard = Shard.build(replace(dataset, stream=stream, held_out=None))
-        graph = replace(shard.index.graph, step=dataset.stream.graph.step)  # as in training
+        """`stream` is `data` with any newer events, and `moved` [N] has the old nodes' ids in it."""
+        shard = Shard.build(replace(data, stream=stream, held_out=None))
+        graph = replace(shard.index.graph, step=data.stream.graph.step)  # as in training
         self._shard = shard = replace(shard, index=replace(shard.index, graph=graph))
         self._loops = bool((stream.events.src == stream.events.dst).any())
         self._model = model = build_model(spec, shard)
-        fresh, state = (
-            model.state_dict(),
-            torch.load(io.BytesIO(checkpoint), "cpu", weights_only=True),
-        )
+        fresh = model.state_dict()
+        state = torch.load(io.BytesIO(checkpoint), "cpu", weights_only=True)
         for name, value in state.items():
             if torch.is_tensor(value) and value.shape != fresh[name].shape:
                 state[name] = _grown(value, fresh[name], torch.from_numpy(moved), graph.nodes)
@@ -62,15 +57,13 @@ class Predictor:
     def partners(
         self, sources: np.ndarray, rel: int, time: int, count: int, only_new: bool
     ) -> Iterator[Partners]:
-        """A source is its own candidate only in a graph with self-loops."""
+        """Rank each source's destinations. It is its own candidate only if the graph has loops."""
         index, model = self._shard.index, self._model
         nodes = torch.arange(index.graph.first_destination, index.graph.nodes)
         for src in torch.tensor(sources).split(model.rows_per_call()):
             now = torch.full_like(src, time)
-            past, queries = (
-                History(index, now),
-                Queries(src, now * 0 + rel, now, nodes.expand(len(src), -1)),
-            )
+            past = History(index, now)
+            queries = Queries(src, now * 0 + rel, now, nodes.expand(len(src), -1))
             scores = require_finite(score_in_blocks(model, past, queries)).double()
             seen = past.has_met(src[:, None], queries.rel[:, None], queries.candidates)
             allowed = ((nodes != src[:, None]) | self._loops) & ~(seen & only_new)
@@ -79,14 +72,13 @@ class Predictor:
                 if len(place) > count:
                     place = place[row[place] >= ranked[-count]]
                 place = place[np.argsort(-row[place], kind="stable")[:count]]
-                tied = (
-                    ranked.searchsorted(row[place], "right") - ranked.searchsorted(row[place]) - 1
-                )
-                yield Partners(place + index.graph.first_destination, row[place], tied, met[place])
+                top = row[place]
+                tied = ranked.searchsorted(top, "right") - ranked.searchsorted(top) - 1
+                yield Partners(place + index.graph.first_destination, top, tied, met[place])
 
 
 def _grown(stored: Tensor, fresh: Tensor, moved: Tensor, nodes: int) -> Tensor:
-    """A table by node, with room for the new ones, which start as an untrained model's do."""
+    """Extend a tensor indexed by node. New nodes get the values of an untrained model."""
     added, places = nodes - len(moved), []
     for before, now in zip(stored.shape, fresh.shape, strict=True):
         place = torch.arange(before)

@@ -1,1 +1,1 @@
-"""The config, the search, the Ray actors and the MLflow copy."""
+"""Plans a sweep, runs it on Ray, and copies it to MLflow."""

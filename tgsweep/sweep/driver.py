@@ -1,20 +1,18 @@
-"""Runs whatever a sweep folder still lacks. Launching and resuming are the same thing here."""
+"""The driver runs the jobs that a sweep folder lacks, so launching and resuming are the same."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tgsweep.models.plugins.registry import entry_of
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.job_results import JobResults
-from tgsweep.store.schema import Cell, Record
 from tgsweep.sweep.config.loading import stored_config
 from tgsweep.sweep.config.schema import ATTEMPTS
-from tgsweep.sweep.launchers.cluster import Cluster
-from tgsweep.sweep.progress import Kind, Listener, Progress
+from tgsweep.sweep.progress import Kind, Listener, OnTrial, Progress
 from tgsweep.sweep.search.cell_search import CellSearch
 from tgsweep.sweep.workers.job_queue import FIRST, Bundle, JobQueue
 from tgsweep.trial.spec import Job, Outcome
@@ -31,9 +29,9 @@ _LOSSES = {
 
 
 class Driver:
-    def __init__(
-        self, folder: SweepFolder, listener: Listener, on_trial: Callable[[Record, Cell], None]
-    ) -> None:
+    """Queues each cell's jobs, sends them to workers, and saves their outcomes in the folder."""
+
+    def __init__(self, folder: SweepFolder, listener: Listener, on_trial: OnTrial) -> None:
         self._folder, self._listener, self._on_trial = folder, listener, on_trial
         manifest = folder.manifest()
         self._config = stored_config(folder)
@@ -41,30 +39,29 @@ class Driver:
         self._failed: set[Hashable] = set()  # in this run; not tried again until the next
         self._retries: Counter[Hashable] = Counter()
         self._said: set[str] = set()
-        self._job_results = JobResults(folder)
+        self._results = JobResults(folder)
 
         cells = [folder.cell(key) for key in manifest.cells]
         self._progress = Progress(
             trials=sum(cell.planned * len(cell.seeds) for cell in cells),
             tests=sum(len(cell.seeds) for cell in cells),
         )
-        self._job_queue = JobQueue(cell.dataset.checksum for cell in cells)
+        self._queue = JobQueue(cell.dataset.checksum for cell in cells)
         self._unfinished = Counter(cell.dataset.checksum for cell in cells)  # cells, by dataset
         self._searches = [
-            CellSearch(cell, self._config, folder, self._job_results, self._progress)
-            for cell in cells
+            CellSearch(cell, self._config, folder, self._results, self._progress) for cell in cells
         ]
 
-    def run(self, cluster: Cluster) -> None:
+    def run(self, connect: Callable[[], AbstractContextManager[None]], autoscaled: bool) -> None:
         for search in self._searches:
             self._advance(search)
-        if self._job_queue:  # a finished sweep needs no cluster
+        if self._queue:  # a finished sweep needs no cluster
             self._listener.update(self._progress)
-            with cluster.connected():
-                self._run_jobs(autoscaled=not cluster.embedded)
+            with connect():
+                self._run_jobs(autoscaled)
 
     def _advance(self, search: CellSearch) -> None:
-        """Queues the cell's next jobs that the folder does not already answer."""
+        """Queues the cell's next jobs whose results are not in the folder yet."""
         while not search.waiting:
             if (jobs := next(search.stages, None)) is None:
                 self._unfinished[search.cell.dataset.checksum] -= 1
@@ -72,9 +69,7 @@ class Driver:
             bundles: dict[Hashable, Bundle] = {}
             for job in jobs:
                 key = _key(job)
-                if key not in self._waiters and (
-                    key in self._failed or self._job_results.is_done(job)
-                ):
+                if key not in self._waiters and (key in self._failed or self._results.is_done(job)):
                     self._count(job)
                     continue
                 if key not in self._waiters:
@@ -83,7 +78,7 @@ class Driver:
                 search.waiting += 1
             # Models take turns, so that each one's speed is soon known.
             for place, bundle in enumerate(bundles.values()):
-                self._job_queue.push(bundle, (not bundle[0].protocols, place))
+                self._queue.push(bundle, (not bundle[0].protocols, place))
 
     def _run_jobs(self, autoscaled: bool) -> None:
         from tgsweep.sweep.workers.router import WorkerPools
@@ -91,24 +86,24 @@ class Driver:
 
         resources, updated, estimated = self._config.resources, 0.0, 0.0
 
-        def prepare(ticket: Job) -> tuple[Job, list[Any]]:
+        def prepare(queued: Job) -> tuple[Job, list[Any]]:
             job = replace(
-                self._job_results.ready_to_send(ticket), code=entry_of(ticket.spec.model).code
+                self._results.ready_to_send(queued), code=entry_of(queued.spec.model).code
             )
             if resources.trial_seconds:
-                left = resources.trial_seconds - self._job_results.seconds_spent(ticket)
+                left = resources.trial_seconds - self._results.seconds_spent(queued)
                 job = replace(job, time_limit=max(1e-9, left))
             if resources.trial_memory_gb:
                 job = replace(job, memory_limit_mb=1000 * resources.trial_memory_gb)
-            if self._retries[_key(ticket)] == ATTEMPTS - 1:  # in case capture is the cause
+            if self._retries[_key(queued)] == ATTEMPTS - 1:  # in case capture is the cause
                 job = replace(job, eager_because="its earlier attempts were lost")
             return job, shards.inputs(job)
 
         with (
             closing(Shards(self._folder.path)) as shards,
-            closing(WorkerPools(resources, self._job_queue, self._notify, autoscaled)) as workers,
+            closing(WorkerPools(resources, self._queue, self._notify, autoscaled)) as workers,
         ):
-            shards.load(self._job_queue.next_for([])[0].spec.data)  # while the workers start
+            shards.load(self._queue.next_for([])[0].spec.data)  # while the workers start
             while workers.busy:
                 workers.resize()
                 workers.hand_out(prepare)
@@ -130,18 +125,18 @@ class Driver:
                 shards.forget(job.spec.data)
             self._retries[key] += outcome.retry_reason != "displaced"
             if self._retries[key] < ATTEMPTS:
-                self._job_queue.push([job], FIRST)
+                self._queue.push([job], FIRST)
                 return
             outcome.error = f"{_LOSSES[outcome.retry_reason]} {ATTEMPTS} times: {outcome.error}"
         if (gpu := outcome.usage and outcome.usage.gpu) and gpu.eager_because:
             label = self._waiters[key][0].cell.model
             self._notify(f"{label} runs eagerly, and so more slowly: {gpu.eager_because}.")
-        record = self._job_results.save(job, outcome)
+        record = self._results.save(job, outcome)
         del self._retries[key]  # progress has been made
         if outcome.error:
             self._failed.add(key)
         elif not (job.protocols or record.reaches(job.epochs)):
-            self._job_queue.push([job], FIRST)  # it paused for a checkpoint
+            self._queue.push([job], FIRST)  # it paused for a checkpoint
             return
         usage = record.evaluation_usage if job.protocols else record.training_usage
         if usage and not (outcome.error or job.epochs):
@@ -157,7 +152,7 @@ class Driver:
             shards.forget(job.spec.data)
 
     def _notify(self, message: str) -> None:
-        """Says each thing once."""
+        """Passes a message on, unless it has been passed on before."""
         if message not in self._said:
             self._said.add(message)
             self._listener.notice(message)

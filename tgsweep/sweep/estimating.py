@@ -32,6 +32,8 @@ _START_SECONDS = 15  # Ray, the workers' imports and the report; see docs/perfor
 
 
 class Estimate(NamedTuple):
+    """The time that a sweep would take on this machine."""
+
     table: pd.DataFrame  # dataset, model, trials, seconds (of one worker)
     workers: dict[str, int]  # by the name of their device
     seconds: float  # from launch to report
@@ -44,7 +46,7 @@ class _Timing(NamedTuple):
 
 
 class _Bench:
-    """One graph on the device."""
+    """A dataset on a device, for timing jobs."""
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self._host, self._given = Shard.build(dataset), dataset.given_negatives
@@ -71,7 +73,7 @@ def estimate(
     epochs: int | None,
     on_timing: Callable[[str], None],
 ) -> Estimate:
-    """Every trial counts with all its epochs, or with `epochs` if that is fewer."""
+    """Times each kind of trial. It counts with all its epochs, or `epochs` if that is fewer."""
     resources = config.resources
     gpus = 0 if resources.device == "cpu" else torch.cuda.device_count()
     if gpus or resources.device == "gpu":
@@ -154,7 +156,7 @@ def _time(config: SweepConfig, cell: Cell, bench: _Bench, epochs: int | None) ->
 
 
 def _sharing_work(model: ModelEntry, config: SweepConfig) -> list[list[Point]]:
-    """The parameters of the search's first round. All but the first of a group cost less."""
+    """Groups the first round's parameters by `shared_work`. All but a group's first cost less."""
     groups = defaultdict(list)
     for place, point in enumerate(next(Search(model, config.search).rounds())[:_LOOKED_AT]):
         params = model.resolve(point)

@@ -1,17 +1,20 @@
-"""How far a running sweep is, and whom to tell."""
+"""The progress of a running sweep, and the listener that receives it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tgsweep.store.folder import SweepFolder
+from tgsweep.store.schema import Cell, Record
 
+OnTrial = Callable[[Record, Cell], None]  # called when a training has ended
 Kind = tuple[str, str, bool]  # dataset checksum, model, and whether the job is a test
 _TEST_SHARE = 0.2  # of a training's time, until one test has been timed
 
 
 @dataclass
 class Progress:
-    """Counts a trial once for each table row that it will have."""
+    """Counts of jobs by state. A trial that several cells share counts once for each."""
 
     trials: int
     tests: int  # selected runs to evaluate
@@ -30,8 +33,8 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        """From finished jobs of the same kind or, failing that, the nearest. None until every
-        model with work left has finished something."""
+        """An estimate from finished jobs of the same kind or, failing that, of the same model.
+        It is None until every model with work left has finished a job."""
         means = {kind: self._seconds[kind] / count for kind, count in self._timed.items()}
         by_model = {model: seconds for (_, model, test), seconds in means.items() if not test}
         total = 0.0
@@ -44,7 +47,7 @@ class Progress:
 
 
 class Listener:
-    """Hears nothing by default. The command's display overrides these."""
+    """Receives a sweep's folder, messages and progress. By default it ignores them."""
 
     def opened(self, folder: SweepFolder) -> None:
         pass

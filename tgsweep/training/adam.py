@@ -1,5 +1,5 @@
-"""PyTorch's fused Adam, without `torch.optim.Adam`, whose first use imports the compiler and so
-costs every worker two seconds."""
+"""Adam, through PyTorch's fused function. The class `torch.optim.Adam` is avoided because its first
+use imports the compiler, which costs every worker 1.4 s."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +10,8 @@ from torch.optim.adam import adam
 
 
 class Adam:
+    """Keeps Adam's moments for the parameters that have had a gradient."""
+
     def __init__(
         self, parameters: Iterable[Tensor], lr: float, weight_decay: float, capturable: bool
     ) -> None:
@@ -54,7 +56,7 @@ class Adam:
         )  # fmt: skip
 
     def tensors(self) -> dict[str, list[Tensor]]:
-        """All that a step changes."""
+        """Every tensor that a step changes, in named groups."""
         names = {
             "exp_avg": "the gradients",
             "exp_avg_sq": "the squared gradients",

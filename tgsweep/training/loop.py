@@ -1,4 +1,4 @@
-"""The one training loop: epochs, validation, early stopping, and pausing between epochs."""
+"""The training loop: epochs, validation, early stopping, and pausing between epochs."""
 
 import copy
 import math
@@ -60,10 +60,8 @@ def train(
             raise ValueError("no validation query has a negative: every pair is true")
         if not rules.stops_on_auroc_too:
             return {"validation": value}
-        return {
-            "validation": value,
-            "auroc": measure(predictions, "auroc", averaging=rules.pooling),
-        }
+        auroc = measure(predictions, "auroc", averaging=rules.pooling)
+        return {"validation": value, "auroc": auroc}
 
     def mrr_by_relation() -> Tensor:
         ranks = run_to_end(replay.run())["time-aware"]

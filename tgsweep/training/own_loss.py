@@ -1,4 +1,4 @@
-"""A model's own loss, on whole timestamps or on shuffled events."""
+"""Training on a model's own loss."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,8 @@ from tgsweep.training.trainer import Trainer
 
 
 class OwnLossTrainer(Trainer):
+    """Takes a step for each timestamp, or for each batch of shuffled events."""
+
     def __init__(self, model: Model, config: OwnLossConfig, shard: Shard, seed: int) -> None:
         super().__init__(model, shard.index, seed, config.lr, config.weight_decay)
         self._config, self._span = config, shard.spans["train"]

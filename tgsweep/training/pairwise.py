@@ -1,4 +1,4 @@
-"""Binary cross-entropy against sampled negatives, in time order."""
+"""Training against sampled negatives."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +30,8 @@ from tgsweep.training.trainer import Trainer
 
 
 class PairwiseTrainer(Trainer):
+    """Minimises binary cross-entropy, on batches of events in time order."""
+
     def __init__(
         self,
         model: Model,

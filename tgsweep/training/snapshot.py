@@ -1,4 +1,4 @@
-"""A copy of all that a step may change, to run it several ways and compare the results."""
+"""Saving and restoring a step's state, to check a capture."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,8 @@ Values = dict[str, list[Tensor]]
 
 
 class Snapshot:
+    """A copy of every tensor that a step may change, and of the random generators."""
+
     def __init__(self, state: StepState, device: torch.device) -> None:
         self._state, self._device, self._tensors = state, device, state()
         self._before, self._random = self.values(), random_state(device)

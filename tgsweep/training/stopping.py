@@ -1,4 +1,4 @@
-"""Which epoch is the best so far."""
+"""The rules of early stopping."""
 
 from collections.abc import Sequence
 

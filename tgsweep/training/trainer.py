@@ -1,4 +1,4 @@
-"""An epoch of optimiser steps, whatever their loss."""
+"""The base class of the trainers."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,6 +15,8 @@ from tgsweep.training.random_state import random_state, set_random_state
 
 
 class Trainer(ABC):
+    """Runs epochs of optimiser steps, and holds all that a paused training needs to go on."""
+
     steps: list[Step]
 
     def __init__(
@@ -28,7 +30,7 @@ class Trainer(ABC):
         self._loss = torch.zeros((), dtype=torch.float64, device=index.device)
 
     def epoch(self) -> Stepper[float]:
-        """The mean loss of its steps."""
+        """Trains for one epoch, and returns the mean loss of its steps."""
         self._model.train()
         self._model.reset()
         self._epoch += 1
@@ -62,8 +64,8 @@ class Trainer(ABC):
 
     @abstractmethod
     def timing_step(self, step: Step) -> Callable[[], Stepper[None]]:
-        """One step out of turn, to time it. That spoils the model for anything else."""
+        """A function that runs one step out of turn, to time it. That spoils the model."""
 
     @abstractmethod
     def _run_steps(self) -> Stepper[None]:
-        """Each adds its loss to `_loss`."""
+        """Runs an epoch's steps, each of which adds its loss to `_loss`."""

@@ -1,1 +1,1 @@
-"""A job in, an outcome out. Needs PyTorch but not Ray, Optuna or MLflow."""
+"""Runs jobs on a device. It needs PyTorch, but not Ray, Optuna or MLflow."""

@@ -20,8 +20,8 @@ _STREAMS = 32  # that PyTorch hands out in rotation
 
 
 class _Lane:
-    """A piece of work with its own random state and, on a GPU, its own stream, so that its
-    result does not depend on what runs beside it."""
+    """A running job, with its own random state and, on a GPU, its own stream, so that its result
+    does not depend on what runs beside it."""
 
     def __init__(
         self,
@@ -71,8 +71,8 @@ class _Lane:
 
 
 class SharedDevice:
-    """The turn goes to the lane that has had the least time, so that a trial with slow, eager
-    steps cannot hold up the captured ones."""
+    """Runs several steppers on one device. Each turn goes to the lane that has had the least time,
+    so that a trial with slow, eager steps cannot hold up the captured ones."""
 
     def __init__(self, device: torch.device, threads: int = 1) -> None:
         self.device = device
@@ -135,7 +135,7 @@ class SharedDevice:
 
 @contextmanager
 def seeded_apart(threads: int) -> Iterator[None]:
-    """For running trials in the caller's process, whose random state and threads are kept."""
+    """A context for trials in the caller's process, which keeps its random state and threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -146,8 +146,8 @@ def seeded_apart(threads: int) -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and the next step faults its pages in
-    again. That is a fifth to a third of a training step on the CPU."""
+    """Stops glibc from handing each large tensor back to the system. Faulting those pages in again
+    is a fifth to a third of a training step on the CPU."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_max = -1, -2, -4  # from malloc.h
         for option, value in ((trim_threshold, 2**29), (top_pad, 2**26), (mmap_max, 0)):
@@ -155,6 +155,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """So that what earlier trials left does not count against a limit."""
+    """Hands freed memory back, so that what earlier trials left does not count against a limit."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

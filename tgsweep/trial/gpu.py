@@ -13,7 +13,8 @@ _OLDEST_FOR_CUDA_13 = (7, 5)  # compute capability
 
 
 def start_gpu() -> None:
-    """Runs a kernel, since PyTorch also calls a GPU available that it has no kernels for."""
+    """Initialises CUDA and runs a kernel, since PyTorch also calls a GPU available that it has no
+    kernels for. Raises `UnusableGpuError` with the cause and the cure."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or its results may not repeat
     try:
         with warnings.catch_warnings(action="ignore"):  # they say what the error will
@@ -29,8 +30,8 @@ def start_gpu() -> None:
 
 
 def is_alive() -> bool:
-    """False after a device-side assert or an illegal access: every later CUDA call of the process
-    then fails too. Waits for all streams."""
+    """Waits for all streams, and returns whether CUDA still works. After a device-side assert or an
+    illegal access, every CUDA call of the process fails."""
     try:
         torch.cuda.synchronize()
     except RuntimeError:

@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05  # at the memory, which means reading a file
 def limited[Result](
     work: Stepper[Result], seconds: float | None, memory_mb: float | None
 ) -> Stepper[Result]:
-    """The error is raised inside the work, so that its traceback shows where that was."""
+    """Wraps a stepper in limits. The error is raised inside it, so the traceback shows where."""
     started = looked = perf_counter()
 
     def excess(last: bool = False) -> Exception | None:

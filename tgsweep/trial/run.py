@@ -1,4 +1,4 @@
-"""One job, from its spec to its outcome."""
+"""Runs one job: a training, a test or a probe."""
 
 import copy
 import io
@@ -25,7 +25,7 @@ LATENCY_QUERIES, LATENCY_SECONDS = 100, 2.0
 
 
 def build_model(spec: TrialSpec, shard: Shard) -> Model:
-    """Initialised on the CPU, so a seed gives the same weights on every device."""
+    """Builds a trial's model on the CPU and moves it, so a seed gives the same weights anywhere."""
     entry = entry_of(spec.model)
     torch.manual_seed(spec.seed or 0)
     config = entry.config.model_validate(spec.params)

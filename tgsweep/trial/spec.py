@@ -1,4 +1,4 @@
-"""What is asked of a worker, and what it answers. None of it needs PyTorch."""
+"""The jobs that workers are sent, and the outcomes that they return. None needs PyTorch."""
 
 import math
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class Job:
 
     @property
     def eval_sets(self) -> list[EvalSetKey]:
-        """All that the worker is sent, so a training job never holds a test query."""
+        """The evaluation sets that the worker is sent. A training job gets no test query."""
         protocols = self.protocols or (self.spec.validation.protocol,)
         keys = (
             ("test" if isinstance(each, ProbeTask) else each.split, each.negatives)
@@ -84,7 +84,7 @@ class GpuUsage(BaseModel):
     eager_because: str | None = None  # for a model that is usually captured
 
     def after(self, earlier: "GpuUsage") -> "GpuUsage":
-        """Of a training that went on from a checkpoint."""
+        """The usage of a whole training, of which this is the part after a checkpoint."""
         return GpuUsage(
             captured_steps=self.captured_steps + earlier.captured_steps,
             trials_at_once=max(self.trials_at_once, earlier.trials_at_once),
@@ -94,6 +94,8 @@ class GpuUsage(BaseModel):
 
 
 class Usage(BaseModel):
+    """The time, memory, device and library versions of a job."""
+
     device: str
     seconds: float
     peak_memory_mb: float | None  # of the worker's process or GPU while the job ran
@@ -117,6 +119,8 @@ RetryReason = Literal[
 
 @dataclass
 class Outcome:
+    """A job's results or its error."""
+
     training: Training | None = None
     checkpoint: bytes | None = None
     evaluations: list[tuple[Evaluation, Predictions]] = field(default_factory=list)

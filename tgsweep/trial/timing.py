@@ -1,4 +1,4 @@
-"""What a trial would cost, from a few of its steps."""
+"""Estimates a trial's cost from a few timed steps."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -29,7 +29,7 @@ _GROWTH = 4  # from one part to the next
 
 
 class Cost(NamedTuple):
-    """In seconds, with the device to itself."""
+    """A trial's times in seconds, with the device to itself."""
 
     epoch: float  # with its validation
     rest: float  # of a training job: fitting, and any validation outside the epochs
@@ -42,7 +42,7 @@ def measure_cost(
     eval_sets: Mapping[EvalSetKey, EvalSet],
     make_pass: MakePass = eager_pass,
 ) -> Cost:
-    """Of the trial's training and of this job's test, with untrained weights. No score is read."""
+    """Times the trial's training and this job's test, with untrained weights."""
     spec, device = job.spec, shard.index.device
     model, seen = build_model(spec, shard), shard.without_held_out()
     config = model.config

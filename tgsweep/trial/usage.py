@@ -1,4 +1,4 @@
-"""What a job cost, and what it ran on."""
+"""Measures a job's time and memory."""
 
 import platform
 import re
@@ -14,8 +14,10 @@ from tgsweep.trial.spec import Usage
 
 
 class Meter:
+    """Measures from its creation. The peak memory belongs to the whole device, so only a job that
+    starts `alone` resets it."""
+
     def __init__(self, device: torch.device, alone: bool) -> None:
-        """A peak is shared by all jobs on the device, so only one that starts `alone` resets it."""
         self._device, self._started = device, perf_counter()
         if alone and device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
@@ -41,7 +43,7 @@ class Meter:
 
 
 def share_of_gpu() -> float:
-    """What the current stream has reserved. A running trial has its stream to itself."""
+    """The fraction of GPU memory that the current stream, which is one trial's, has reserved."""
     stream = torch.cuda.current_stream()
     pools = torch.cuda.memory_snapshot()
     reserved = sum(pool["total_size"] for pool in pools if pool["stream"] == stream.cuda_stream)

@@ -13,7 +13,7 @@ from tgsweep.graph.index import EventIndex
 
 
 def draw(index: EventIndex, span: Span, settings: Negatives) -> tuple[Candidates, float]:
-    """One negative per event, and the share that a short pool left to random ones."""
+    """Draw one negative per event. Also return the share that is random as its pool was short."""
     graph, facts, place = index.graph, Facts.of(index, span), torch.arange(span.size)
     sources, destinations = index.src.unique(), index.dst.unique()
     key = keyed_hash(place + span.start, settings.seed)

@@ -1,4 +1,4 @@
-"""The triples that may serve as each fact's negatives, numbered from 0 so that a draw is exact.
+"""Pools of the triples that may be a fact's negatives, numbered from 0 so that a draw is exact.
 
 A pool leaves out everything that is true at its fact's time. It skips those by arithmetic, with
 no rejection loop, so drawing has fixed shapes and never waits for the device.
@@ -16,10 +16,12 @@ from tgsweep.graph.events import GraphInfo, Span
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.tensors import run_numbers
 
+TripleOf = Callable[[Tensor, Tensor], Tensor]  # facts [B] and items [B, K] -> triples [B, K]
+
 
 @dataclass(frozen=True)
 class Facts:
-    """True (src, rel, dst) at a time, in order of time: the answers of a set of queries."""
+    """True triples with their times, sorted by time. They are the answers to a set of queries."""
 
     src: Tensor  # [Q]
     rel: Tensor
@@ -37,26 +39,20 @@ class Facts:
         return graph.triple(self.src, self.rel, self.dst)
 
     def subjects(self, graph: GraphInfo) -> Tensor:
-        """One integer for (src, rel)."""
+        """One integer [Q] for each fact's (src, rel)."""
         return self.src * graph.relations + self.rel
 
     def groups(self, key: Tensor) -> Tensor:  # [Q]
-        """Numbers the distinct (time, key) from 0, in order of time."""
+        """Number the distinct (time, key) from 0, in order of time."""
         position = key.unique(return_inverse=True)[1]
         return (run_numbers(self.time) * len(self) + position).unique(return_inverse=True)[1]
 
 
 class Pool:
-    """Items 0 to `size[q]` of a list, less the items of the facts in q's group."""
+    """The possible negatives of each fact q: `size[q]` items, less those true in q's group."""
 
-    def __init__(
-        self,
-        size: Tensor,
-        own: Tensor,
-        group: Tensor,
-        triple_of: Callable[[Tensor, Tensor], Tensor],
-    ) -> None:
-        """`own` is each fact's own item, or anything out of range if it has none."""
+    def __init__(self, size: Tensor, own: Tensor, group: Tensor, triple_of: TripleOf) -> None:
+        """`own` [Q] is each fact's own item, or any value out of range if it has none."""
         stride = int(size.max()) + 1
         if stride * (int(group.max()) + 1) >= 2**63:
             raise InputError("the graph is too large for `replace: both`")
@@ -64,15 +60,14 @@ class Pool:
         self._base = group * stride
         self._first = torch.searchsorted(taken, self._base)
         # Less its rank in its group, a taken item says how many free ones precede it.
-        rank = torch.arange(len(taken), device=own.device) - torch.searchsorted(
-            taken, taken - taken % stride
-        )
+        group_start = torch.searchsorted(taken, taken - taken % stride)
+        rank = torch.arange(len(taken), device=own.device) - group_start
         self._free_before = taken - rank
         self._triple_of = triple_of
         self.free = size - (torch.searchsorted(taken, self._base + stride) - self._first)  # [Q]
 
     def triples(self, rows: Tensor, draws: Tensor) -> Tensor:  # [B], [B, K] -> [B, K]
-        """The `draws`-th free triples of these facts. A draw past `free` gives an arbitrary one."""
+        """Look up free triples by their numbers. A draw past `free` gives an arbitrary triple."""
         skipped = torch.searchsorted(self._free_before, self._base[rows, None] + draws, right=True)
         items = draws + skipped - self._first[rows, None]
         return self._triple_of(rows, items.where(draws < self.free[rows, None], 0))
@@ -86,7 +81,7 @@ def random_pool(
     destinations: Tensor,
     checked: bool = True,
 ) -> Pool:
-    """Any of the sorted `destinations` and, with `both`, any of the sorted `sources`."""
+    """The pool of all sorted `destinations` and, with `both`, of all sorted `sources` too."""
     width = len(destinations)
     own = torch.searchsorted(destinations, facts.dst.contiguous())
     if both:
@@ -102,8 +97,8 @@ def random_pool(
 
 
 def historical_pool(index: EventIndex, facts: Facts, both: bool, since: int = 0) -> Pool:
-    """Triples that first occurred from event `since` on and before the fact's time. Without
-    `both`, only those that share its source and relation."""
+    """The pool of triples that first occurred from event `since` on and before the fact's time.
+    Without `both`, it has only those that share the fact's source and relation."""
     graph, size = index.graph, len(index)
     subject = torch.zeros_like(facts.src) if both else facts.subjects(graph)
     listed = index.first_events() + (0 if both else index.triples // graph.nodes * size)

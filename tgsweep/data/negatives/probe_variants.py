@@ -1,10 +1,10 @@
-"""Training negatives as the probes' lessons vary them. Shapes stay fixed, as for any draw."""
+"""The training negatives that probes can ask for. Shapes stay fixed, as in any other draw."""
 
 import torch
 from torch import Tensor
 
 from tgsweep.data.negatives.pools import Facts, Pool
-from tgsweep.data.negatives.sampling import TrainingNegatives
+from tgsweep.data.negatives.sampling import Draw, TrainingNegatives
 from tgsweep.graph.events import Span, ordered_pair
 from tgsweep.graph.index import EventIndex
 
@@ -26,33 +26,27 @@ class _WithReverses(TrainingNegatives):
 
 
 class Directed(_WithReverses):
-    """One more negative for each event: its reverse or, if that is true too, a random one."""
+    """Adds a negative to each event: its reverse or, if that is true too, a random one."""
 
-    def negatives(
-        self, rows: Tensor, count: int, seed: int, epoch: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def negatives(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Draw:
         triples, valid = super().negatives(rows, count + 1, seed, epoch)
-        reverse = (self._mirror[rows, None] < 0) & (
-            torch.arange(count + 1, device=rows.device) == 0
-        )
+        first = torch.arange(count + 1, device=rows.device) == 0
+        reverse = (self._mirror[rows, None] < 0) & first
         return self._reversed(self._truth[rows, None]).where(reverse, triples), valid | reverse
 
 
 class Undirected(_WithReverses):
-    """For a graph with every event in both directions, whose negatives then are too."""
+    """Gives an event's reverse the same negatives in reverse. Every event must have a reverse."""
 
-    def negatives(
-        self, rows: Tensor, count: int, seed: int, epoch: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        follows = self._mirror[rows] < rows
-        triples, valid = super().negatives(
-            self._mirror[rows].where(follows, rows), count, seed, epoch
-        )
+    def negatives(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Draw:
+        mirror = self._mirror[rows]
+        follows = mirror < rows
+        triples, valid = super().negatives(mirror.where(follows, rows), count, seed, epoch)
         return self._reversed(triples).where(follows[:, None], triples), valid
 
 
 class Unseen(TrainingNegatives):
-    """For a graph of pairs low < high: such pairs that are true at no time in training."""
+    """Draws pairs low < high that are never true in training. Events must be such pairs too."""
 
     def __init__(self, index: EventIndex, span: Span) -> None:
         super().__init__(index, span, historical=False, both=True)

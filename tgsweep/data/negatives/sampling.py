@@ -18,10 +18,12 @@ from tgsweep.graph.tensors import as_tensor, expand_ranges
 _TRAINING, _RANDOM, _HISTORICAL = range(3)
 _BLOCK = 2**22  # negatives drawn at a time, which bounds the temporaries
 
+Draw = tuple[Tensor, Tensor]  # negative triples [B, count], and which of them are valid
+
 
 @dataclass(frozen=True)
 class Candidates:
-    """Each fact among its negatives, sorted so that a position says nothing about the answer."""
+    """Each fact's triple among its negatives, sorted so that no position reveals the answer."""
 
     triples: Tensor  # [Q, C]
     rival: Tensor  # [Q, C]; False for the answer and for filler in a short row
@@ -36,12 +38,12 @@ class Candidates:
 
 
 class TrainingNegatives:
-    """Draws with replacement, among the nodes of the training split alone."""
+    """A sampler of training negatives. It draws with replacement, from training nodes only."""
 
     def __init__(
         self, index: EventIndex, span: Span, historical: bool, both: bool, strict: bool = True
     ) -> None:
-        """Unless `strict`, draws as DyGLib does: any training destination, true or not."""
+        """Without `strict`, a negative is any training destination, true or not, as in DyGLib."""
         graph, facts = index.graph, Facts.of(index, span)
         seen = torch.cat([facts.src, facts.dst]).unique()
         sources = seen[seen < (graph.first_destination or graph.nodes)]
@@ -55,14 +57,11 @@ class TrainingNegatives:
         negatives = self.negatives(rows, count, seed, epoch)
         return Candidates.mix(self._truth[rows], *negatives, not self._both)
 
-    def negatives(
-        self, rows: Tensor, count: int, seed: int, epoch: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """[B, count] triples, and which of them are valid."""
+    def negatives(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Draw:
         column = torch.arange(count, device=rows.device)
         noise = keyed_hash(epoch, _TRAINING, seed, rows[:, None] * count + column)  # [B, count]
 
-        def from_pool(pool: Pool) -> tuple[Tensor, Tensor]:
+        def from_pool(pool: Pool) -> Draw:
             free = pool.free[rows, None]
             return pool.triples(rows, noise % free.clamp(min=1)), (free > 0).expand_as(noise)
 
@@ -76,12 +75,11 @@ class TrainingNegatives:
 def draw_for_evaluation(
     index: EventIndex, facts: Facts, settings: Negatives, train_stop: int
 ) -> tuple[Candidates, float]:
-    """Distinct negatives for each fact, and the share that a short pool left to random ones."""
+    """Draw distinct negatives. Also return the share that is random as its pool was short."""
     graph, both = index.graph, settings.replace == "both"
     sources = torch.arange(graph.first_destination or graph.nodes)
-    anything = random_pool(
-        graph, facts, both, sources, torch.arange(graph.first_destination, graph.nodes)
-    )
+    destinations = torch.arange(graph.first_destination, graph.nodes)
+    anything = random_pool(graph, facts, both, sources, destinations)
     since = {"historical": 0, "inductive": train_stop}.get(settings.sampler)
     hard = None if since is None else historical_pool(index, facts, both, since)
     count = min(settings.count, max(1, int(anything.free.max())))
@@ -104,7 +102,7 @@ def draw_for_evaluation(
 def draw_rows(
     anything: Pool, hard: Pool | None, rows: Tensor, count: int, key: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """[B, count] distinct triples, which are valid, and which fill in for a short `hard` pool."""
+    """Draw distinct triples [B, count], with masks: valid, and filling in for a short `hard`."""
     triples, valid = _draw_distinct(anything, rows, count, keyed_hash(key, _RANDOM))
     if hard is None:
         return triples, valid, torch.zeros_like(valid)
@@ -118,7 +116,7 @@ def draw_rows(
 
 
 def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Candidates:
-    """The dataset's own negatives, less any that are true at their time."""
+    """Build candidates from the dataset's own negatives, less any that are true at their time."""
     offsets = as_tensor(given.offsets)[rows.start : rows.stop + 1]
     row, position = expand_ranges(offsets[:-1], offsets[1:])
     triples = _filler(graph, facts, slice(None)).repeat(1, max(1, int(offsets.diff().max())))
@@ -135,8 +133,8 @@ def _filler(graph: GraphInfo, facts: Facts, rows: Tensor | slice) -> Tensor:  # 
     return (facts.subjects(graph)[rows] * graph.nodes + graph.first_destination)[:, None]
 
 
-def _draw_distinct(pool: Pool, rows: Tensor, count: int, key: Tensor) -> tuple[Tensor, Tensor]:
-    """A uniform sample without replacement, in random order, or all of a pool that is short."""
+def _draw_distinct(pool: Pool, rows: Tensor, count: int, key: Tensor) -> Draw:
+    """Sample uniformly without replacement, in random order. A short pool is taken whole."""
     free, column = pool.free[rows, None], torch.arange(count)
     draws = torch.empty(len(rows), count, dtype=torch.int64)
     small = free[:, 0] <= 4 * count

@@ -1,4 +1,4 @@
-"""Finding a known dataset's files on this machine, and otherwise fetching them once."""
+"""Finding a known dataset's files on this machine, or downloading them into the cache."""
 
 import hashlib
 import io
@@ -18,12 +18,12 @@ from tgsweep.data.public.tgb import edge_lists
 from tgsweep.errors import InputError
 
 DATA_FOLDER = "TGSWEEP_DATA"
-_RECORD = "checksums.json"  # of a download for which none is known
+_RECORD = "checksums.json"  # written for a download that has no published checksum
 _TIMEOUT = 20  # seconds without an answer
 
 
 def find(name: str) -> Path | None:
-    """The dataset's file or folder, in the user's folder of data, the cache or the working one."""
+    """Look for the dataset in $TGSWEEP_DATA, then in the cache, then in the working folder."""
     known, given = KNOWN[name], os.environ.get(DATA_FOLDER)
     for root in [*([Path(given).expanduser()] if given else []), _cache(), Path()]:
         own = [each for each in root.glob("*") if each.name.lower().replace("_", "-") == name]
@@ -37,7 +37,7 @@ def find(name: str) -> Path | None:
 
 
 def fetch(name: str) -> Path:
-    """Checked every time, so that a name always stands for the same data."""
+    """Find or download the dataset. Check it each time, so that a name always means one dataset."""
     known, path = KNOWN[name], find(name) or _download(name)
     try:
         if path.suffix == ".zip":
@@ -59,18 +59,18 @@ def _is_archive(known: Known) -> bool:
 
 
 def _present(known: Known, folder: Path) -> list[Path | None]:
-    """Each of its files, gzipped or not."""
+    """The path of each of the dataset's files, gzipped or not, or None if it is missing."""
     stems = (file.removesuffix(".gz") for file in known.files)
     options = ((folder / stem, folder / f"{stem}.gz") for stem in stems)
     return [next(filter(Path.is_file, pair), None) for pair in options]
 
 
 def _download(name: str, archive: Path | None = None) -> Path:
-    """Nothing enters the cache before all of it has arrived and been checked."""
+    """Download or unpack the dataset. Files enter the cache only once all have been checked."""
     import requests
 
     known, target = KNOWN[name], _cache() / name
-    addresses = [f"{known.base}/{file}" for file in known.files]
+    addresses, first = [f"{known.base}/{file}" for file in known.files], next(iter(known.files))
     try:
         target.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft") as scratch:
@@ -82,26 +82,24 @@ def _download(name: str, archive: Path | None = None) -> Path:
                     with (draft / file).open("wb") as sink:
                         sink.writelines(answer.iter_content(2**20))
             if _is_archive(known):
-                _unpack(archive or draft / next(iter(known.files)), draft)
+                _unpack(archive or draft / first, draft)
             _check(known, draft)
             if None in known.files.values():
                 record = {file.name: _sha256(file) for file in draft.iterdir()}
                 (draft / _RECORD).write_text(json.dumps(record, indent=1))
             for each in sorted(draft.iterdir(), key=lambda file: "_edgelist" in file.name):
-                each.replace(target / each.name)  # an edge list marks its folder as whole
+                each.replace(target / each.name)  # the edge list last: it marks a complete folder
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         cause = "no connection" if isinstance(error, requests.ConnectionError) else error
         raise InputError(
             f"cannot get {name} ({cause}). Fetch {', '.join(addresses)} yourself, into {target} "
             f"or into $TGSWEEP_DATA/{name}"
         ) from error
-    return (
-        target if _is_archive(known) or len(known.files) > 1 else target / next(iter(known.files))
-    )
+    return target if _is_archive(known) or len(known.files) > 1 else target / first
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Flat, by file name alone, so that no member lands outside the folder."""
+    """Extract the data files by their base names, so that none lands outside the folder."""
     with zipfile.ZipFile(archive) as members:
         for member in members.infolist():
             name = Path(member.filename).name

@@ -15,18 +15,19 @@ _TGB_SECOND_VERSIONS = ("tgbl-wiki", "tgbl-review", "tgbl-coin", "tgbl-flight")
 
 
 class Known(NamedTuple):
+    """A public dataset: its authors, its files and how to read them."""
+
     credit: str
     base: str  # the address that its files are under
     files: dict[str, str | None]  # the SHA-256 of each, uncompressed, where there is a known one
-    options: dict[str, Any] = {}  # noqa: RUF012 - of its source; never changed
-    lines: int | None = None  # of a file without a known checksum
+    options: dict[str, Any] = {}  # noqa: RUF012 - defaults for its FileSource; never changed
+    lines: int | None = None  # expected in a file without a known checksum
 
 
 def _facts(credit: str, folder: str, *checksums: str) -> Known:
     names = (f"{stem}.txt" for stem in ("train", "valid", "test", "entity2id", "relation2id"))
-    return Known(
-        credit, f"{_NEC}/{folder}", dict(zip(names, checksums, strict=True)), {"inverse": True}
-    )
+    files = dict(zip(names, checksums, strict=True))
+    return Known(credit, f"{_NEC}/{folder}", files, {"inverse": True})
 
 
 KNOWN = {

@@ -1,4 +1,4 @@
-"""Reads pickles of plain containers and NumPy numbers, and refuses all else.
+"""A pickle reader that accepts only plain containers and NumPy numbers.
 
 Even NumPy's own constructors are not called, since a crafted dtype can make them treat bytes as
 pointers. Stand-ins rebuild arrays from their raw bytes.
@@ -34,7 +34,7 @@ def _scalar(kind: _DType, content: bytes) -> int | float:
 
 
 class _Array:
-    """Flat; `np.asarray` unwraps it."""
+    """A stand-in for an array, always flat. `np.asarray` unwraps it."""
 
     def __init__(self, *_: object) -> None:
         self.values = np.empty(0)

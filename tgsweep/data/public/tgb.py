@@ -1,6 +1,6 @@
 """Dataset folders of the Temporal Graph Benchmark, with its ids, split and negatives.
 
-Its negatives name nodes by ids that follow the file's row order, so here that order is data.
+TGB's negatives name nodes by ids that follow the file's row order, so the row order matters here.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ Features = Callable[[np.ndarray], np.ndarray]
 
 
 class Layout(NamedTuple):
-    """What follows `time, src, dst` in a row."""
+    """The columns that follow `time, src, dst` in a TGB edge list."""
 
     relation: bool = False
     features: Features | None = None  # from the remaining columns
@@ -54,12 +54,14 @@ TGB_NAMES = tuple(_LAYOUTS)
 
 
 def edge_lists(folder: Path) -> list[Path]:
-    """The latest version first."""
+    """The folder's TGB edge lists, with the latest version first."""
     files = [*folder.glob("*_edgelist_v2.csv"), *folder.glob("*_edgelist.csv")]
     return [file for file in files if "_static_" not in file.name]
 
 
 class TGBFolder:
+    """A reader for one TGB dataset's edge list and negatives."""
+
     def __init__(self, folder: Path) -> None:
         if not (files := edge_lists(folder)):
             raise InputError(
@@ -88,17 +90,15 @@ class TGBFolder:
             # These pickles only list the true answers that the time-aware filter removes.
             return replace(dataset, official=Negatives(sampler="all"))
         rows: list[np.ndarray] = []
+        events = dataset.events
+        columns = (events.src, events.dst, events.time)
+        if self._layout.relation:
+            columns = (events.time, events.src, events.rel)
         for split in ("val", "test"):
-            path = self._edges.with_name(
-                self._edges.stem.replace("edgelist", f"{split}_ns") + ".pkl"
-            )
-            table, events = safe_pickle.load(path), dataset.events
-            columns = (events.src, events.dst, events.time)
-            if self._layout.relation:
-                columns = (events.time, events.src, events.rel)
-            keys = zip(
-                *(column[dataset.span(split).rows].tolist() for column in columns), strict=True
-            )
+            stem = self._edges.stem.replace("edgelist", f"{split}_ns")
+            path, span = self._edges.with_name(f"{stem}.pkl"), dataset.span(split)
+            table = safe_pickle.load(path)
+            keys = zip(*(column[span.rows].tolist() for column in columns), strict=True)
             try:
                 rows += (np.asarray(table[key]).astype(np.int32).reshape(-1) for key in keys)
             except (LookupError, TypeError, ValueError) as error:
@@ -114,13 +114,10 @@ class TGBFolder:
     def _read(self) -> Stream:
         layout = self._layout
         named = [] if layout.bipartite else ["f1", "f2", *["f3"] * layout.relation]
-        columns = pyarrow.csv.read_csv(
-            self._edges,
-            pyarrow.csv.ReadOptions(skip_rows=1, autogenerate_column_names=True),
-            convert_options=pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(named, pa.string()), null_values=[]
-            ),
-        ).columns
+        reading = pyarrow.csv.ReadOptions(skip_rows=1, autogenerate_column_names=True)
+        types = dict.fromkeys(named, pa.string())
+        converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
+        columns = pyarrow.csv.read_csv(self._edges, reading, convert_options=converting).columns
         rel, relations, first_destination = None, [""], 0
         if layout.bipartite:
             src, dst = (pc.cast(column, pa.int64()).to_numpy() for column in columns[:2])

@@ -1,4 +1,4 @@
-"""From a user's tables to a stream and its fixed negatives."""
+"""Reading a stream, and any fixed negatives, from a user's tables."""
 
 from pathlib import Path
 
@@ -7,8 +7,8 @@ import numpy as np
 from tgsweep.data.dataset import Dataset, Ragged, Stream
 from tgsweep.data.readers.features import dyglib_arrays, rows_of_array
 from tgsweep.data.sources import FileSource
+from tgsweep.data.tables.column_roles import ColumnSpec
 from tgsweep.data.tables.columns import number
-from tgsweep.data.tables.headers import ColumnSpec
 from tgsweep.data.tables.reading import read_table
 from tgsweep.data.tables.times import parse_times
 from tgsweep.errors import InputError, about
@@ -16,15 +16,14 @@ from tgsweep.graph.events import Events
 
 
 def read_stream(source: FileSource, keep_order: bool = False, facts: bool = False) -> Stream:
-    """With `facts`, the rows are as in a knowledge graph's files."""
+    """Read a table of events. With `facts`, the columns are as in a knowledge graph's files."""
     related = facts or source.columns.rel is not None
     roles = ("src", "rel", "dst", "time") if facts else ("src", "dst", "time", *["rel"] * related)
     wanted = {role: getattr(source.columns, role) for role in roles}
     array = dyglib_arrays(source.path)[0] if source.features is None else None
     wanted |= {"feature row": "idx"} if array else {}
-    table = read_table(
-        source.table or source.path, ColumnSpec(wanted, source.bipartite, facts, source.features)
-    )
+    spec = ColumnSpec(wanted, source.bipartite, facts, source.features)
+    table = read_table(source.table or source.path, spec)
     columns, features, notes = table.columns, table.features, [table.description]
     declared = table.layout.declared
     if declared and (source.bipartite or source.undirected or getattr(source, declared) is False):
@@ -57,10 +56,10 @@ def read_stream(source: FileSource, keep_order: bool = False, facts: bool = Fals
 
 
 def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
-    """Rows of `src, time, negative`, which serve every event of that source at that time."""
+    """Read rows of `src, time, negative`. A row serves every event of its source at its time."""
     stream, first = dataset.stream, dataset.stream.first_destination
-    request = ColumnSpec(dict.fromkeys(("src", "time", "negative")), bool(first))
-    columns, absent = read_table(path, request).columns, "is no such node of the dataset"
+    spec = ColumnSpec(dict.fromkeys(("src", "time", "negative")), bool(first))
+    columns, absent = read_table(path, spec).columns, "is no such node of the dataset"
     ticks, per_unit, _ = parse_times(columns["time"], source.time_format)
     finest = max(per_unit, stream.ticks_per_unit)
     src = columns["src"].ids_among(stream.labels[: first or None], absent)
@@ -70,10 +69,9 @@ def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
     asked_src, asked_time = stream.events.src[rows], stream.events.time[rows]
     times = np.r_[ticks * (finest // per_unit), asked_time * (finest // stream.ticks_per_unit)]
     moment = np.unique(times, return_inverse=True)[1]
-    key = np.unique(moment * len(stream.labels) + np.r_[src, asked_src], return_inverse=True)[1]
-    listed, negative = np.divmod(
-        np.unique(key[: len(src)] * len(stream.labels) + negative), len(stream.labels)
-    )
+    nodes = len(stream.labels)
+    key = np.unique(moment * nodes + np.r_[src, asked_src], return_inverse=True)[1]
+    listed, negative = np.divmod(np.unique(key[: len(src)] * nodes + negative), nodes)
     start, stop = (np.searchsorted(listed, key[len(src) :], side) for side in ("left", "right"))
     if (missing := start == stop).any():
         row = missing.argmax()

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Stream
-from tgsweep.data.tables.headers import ColumnSpec
+from tgsweep.data.tables.column_roles import ColumnSpec
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.reading import read_table
 from tgsweep.errors import InputError, about
 
 
 def dyglib_arrays(path: Path) -> tuple[Path | None, Path | None]:
-    """The edge and the node features that DyGLib keeps beside an `ml_<name>.csv`."""
+    """The files of edge and node features that DyGLib keeps beside an `ml_<name>.csv`."""
     if not (match := re.fullmatch(r"(ml_.+)\.csv(\.gz)?", path.name)):
         return None, None
     edges, nodes = (path.with_name(f"{match[1]}{end}.npy") for end in ("", "_node"))
@@ -24,7 +24,7 @@ def dyglib_arrays(path: Path) -> tuple[Path | None, Path | None]:
 
 
 def rows_of_array(path: Path, rows: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """An array of zeros is DyGLib's stand-in for none, and gives no columns."""
+    """Read rows of a .npy file. DyGLib writes zeros for no features, so these give no columns."""
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
@@ -36,9 +36,8 @@ def rows_of_array(path: Path, rows: pa.ChunkedArray | pa.Array) -> np.ndarray:
     whole = pc.match_substring_regex(rows, r"^\d{1,18}(\.0*)?$")
     places = np.asarray(pc.if_else(whole, rows, "-1").cast(pa.float64())).astype(np.int64)
     if (outside := (places < 0) | (places >= len(array))).any():
-        raise InputError(
-            f"it has {len(array):,} rows, and none for {rows[outside.argmax()].as_py()!r}"
-        )
+        row = rows[outside.argmax()].as_py()
+        raise InputError(f"it has {len(array):,} rows, and none for {row!r}")
     with np.errstate(over="ignore"):
         numbers = array[places].astype(np.float32).reshape(len(places), -1) + 0  # -0 is 0
     if (bad := ~np.isfinite(numbers).all(1)).any():
@@ -49,8 +48,8 @@ def rows_of_array(path: Path, rows: pa.ChunkedArray | pa.Array) -> np.ndarray:
 def read_node_features(
     origins: Sequence[Path | InMemory], stream: Stream
 ) -> tuple[np.ndarray, list[str]]:
-    """[N, F], and how each file was read. Two files are for sources and destinations, and get
-    columns of their own."""
+    """Return the node features [N, F] and a note on how each file was read. Of two files, one
+    is for sources and one for destinations, and each gets its own columns."""
     sides = stream.sides
     if len(origins) > len(sides):
         raise InputError("`node_features` takes one file, or two for a bipartite graph")

@@ -1,4 +1,4 @@
-"""Folders with a knowledge graph's train, valid and test facts, as ids or as names."""
+"""Reading a folder with a knowledge graph's train, valid and test facts, as ids or as names."""
 
 from pathlib import Path
 
@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Stream
 from tgsweep.data.sources import SPLIT_FILES, FileSource, files_named
+from tgsweep.data.tables.column_roles import ColumnSpec
 from tgsweep.data.tables.columns import Column, number
-from tgsweep.data.tables.headers import ColumnSpec
 from tgsweep.data.tables.reading import read_files
 from tgsweep.data.tables.times import parse_times
 from tgsweep.errors import InputError
@@ -47,7 +47,7 @@ def read_knowledge_graph(source: FileSource) -> Stream:
 
 
 def _named(folder: Path, stem: str, *columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
-    """With a dictionary, its names are the labels, also those that no fact has."""
+    """Return the labels, and the columns as ids. A dictionary file adds labels that no fact has."""
     if (path := _only(folder, (stem,))) is None:
         return number(*columns)
     entries = read_files([path], ColumnSpec({"name": 0, "id": 1})).columns
@@ -55,13 +55,11 @@ def _named(folder: Path, stem: str, *columns: Column) -> tuple[np.ndarray, list[
         if (repeat := entry.first_repeat()) is not None:
             raise entry.error(repeat, "is listed twice")
     # Facts give ids or names, whichever the dictionary has more of. Ids win a tie.
-    places = min(
-        (
-            [pc.index_in(column.values, entries[key].values) for column in columns]
-            for key in ("id", "name")
-        ),
-        key=lambda found: sum(each.null_count for each in found),
+    matches = (
+        [pc.index_in(column.values, entries[key].values) for column in columns]
+        for key in ("id", "name")
     )
+    places = min(matches, key=lambda found: sum(each.null_count for each in found))
     for column, place in zip(columns, places, strict=True):
         if place.null_count:
             raise column.error(place.is_null().to_numpy().argmax(), f"is not in {path.name}")

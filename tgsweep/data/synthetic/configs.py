@@ -18,7 +18,7 @@ _MAX_REMEMBERED = 10**9  # facts with a recurrence score, added up over the time
 
 
 class Shift(DatasetConfig):
-    """Uniform facts, and the options that every generator has."""
+    """Settings that all shift generators have. Alone, they give the null generator."""
 
     # Settings that say what changes, and so have no effect on a persistent regime.
     changes: ClassVar[tuple[str, ...]] = ()
@@ -73,10 +73,6 @@ class Shift(DatasetConfig):
         return self.break_at or max(2, round(self.break_share * self.timestamps))
 
     @property
-    def data_seeds(self) -> tuple[int | None, ...]:
-        return self.seeds
-
-    @property
     def generated_events(self) -> int:
         return 2 * self.facts * self.timestamps
 
@@ -86,6 +82,8 @@ class Shift(DatasetConfig):
 
 
 class Degree(Shift):
+    """A graph whose entities differ in activity. The shift changes the skew and the ranks."""
+
     generator: Literal["degree"]  # type: ignore[assignment]
     regime: Regime = "break"
     skew: Skew = 0.5
@@ -94,6 +92,8 @@ class Degree(Shift):
 
 
 class Burst(Shift):
+    """A graph in which new entities arrive at the shift, with a burst of activity."""
+
     break_share: ClassVar[float] = 0.86  # where the default test split starts
 
     generator: Literal["burst"]  # type: ignore[assignment]
@@ -102,6 +102,8 @@ class Burst(Shift):
 
 
 class Recurrence(Shift):
+    """A graph in which recent facts tend to recur. The shift erases some facts' history."""
+
     changes: ClassVar[tuple[str, ...]] = ("strength_after", "forget")
 
     generator: Literal["recurrence"]  # type: ignore[assignment]
@@ -112,9 +114,8 @@ class Recurrence(Shift):
 
     @model_validator(mode="after")
     def _affordable(self) -> Self:
-        memory = min(
-            self.timestamps / 2, -45 / math.log(self.decay) if self.decay < 1 else math.inf
-        )
+        lifetime = -45 / math.log(self.decay) if self.decay < 1 else math.inf
+        memory = min(self.timestamps / 2, lifetime)
         if self.facts * self.timestamps * memory > _MAX_REMEMBERED:
             raise ValueError(
                 "facts * timestamps * the timestamps that a fact is remembered for is over the "
@@ -124,13 +125,15 @@ class Recurrence(Shift):
 
 
 class Homophily(Shift):
+    """A graph whose facts tend to join entities of one class. The shift reshuffles classes."""
+
     changes: ClassVar[tuple[str, ...]] = ("strength_after", "reshuffle")
 
     generator: Literal["homophily"]  # type: ignore[assignment]
     classes: PositiveInt = 250
     strength: Strength = 7.5
     strength_after: Strength | None = None
-    reshuffle: Share = 0.5  # of the classes, whose members are dealt out afresh
+    reshuffle: Share = 0.5  # of the classes, whose members are assigned again
 
     @model_validator(mode="after")
     def _classes_fit(self) -> Self:
@@ -140,13 +143,11 @@ class Homophily(Shift):
 
 
 class Periodicity(Shift):
+    """A graph whose support cycles through a pattern. The shift changes pattern and supports."""
+
     changes: ClassVar[tuple[str, ...]] = (
         "pattern_after",
-        *(
-            f"{label}_{kind}_after"
-            for label in ("high", "low")
-            for kind in ("entities", "relations")
-        ),
+        *(f"{side}_{kind}_after" for side in ("high", "low") for kind in ("entities", "relations")),
     )
 
     generator: Literal["periodicity"]  # type: ignore[assignment]
@@ -162,7 +163,7 @@ class Periodicity(Shift):
     low_relations_after: PositiveInt = 4
 
     def support(self, label: str, after: bool) -> tuple[int, int]:
-        """How many entities and relations it has."""
+        """The number of entities and of relations in the support of the label H, L or N."""
         if label == "N":
             return self.entities, self.relations
         name, when = "high" if label == "H" else "low", "_after" * after

@@ -10,15 +10,15 @@ _FRIEND_OFFSETS = (-2, -1, 1, 2)
 
 
 def generate(config: Conversations, seed: int) -> Stream:
-    """Nodes arrive and leave in turn. Two active ones, often friends, trade a burst of messages.
+    """Generate bursts of messages between two active nodes, which are often friends.
 
-    Friends make pairs recur, and bursts and lifetimes make recent activity predictive.
+    Nodes arrive and leave in turn. Friends make pairs recur, and bursts and lifetimes make recent
+    activity predictive.
     """
     random = np.random.default_rng(seed)
     lengths = random.geometric(1 / config.length, config.events)
-    talk = np.repeat(
-        np.arange(config.events), np.diff(lengths.cumsum().clip(max=config.events), prepend=0)
-    )
+    stops = lengths.cumsum().clip(max=config.events)
+    talk = np.repeat(np.arange(config.events), np.diff(stops, prepend=0))
     talks = talk[-1] + 1
 
     start = random.random(talks)  # as a share of the duration

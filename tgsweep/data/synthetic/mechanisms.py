@@ -1,4 +1,4 @@
-"""From a shift generator's settings to the weight of every fact at every time."""
+"""Turning a shift generator's settings into the weight of every fact at every time."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from tgsweep.graph.truth import Truth
 
 
 class Stratum(NamedTuple):
-    """Facts within a block, between members, of an allowed relation."""
+    """Facts of one weight: those of an allowed relation between two members of one block."""
 
     weight: float
     block: np.ndarray  # [N]
@@ -24,7 +24,7 @@ Mechanism = Callable[[bool, str], list[Stratum]]  # after the shift or not, and 
 
 
 def lay_out(config: Shift, random: np.random.Generator) -> Truth:
-    """A gradual shift draws a growing share of each snapshot's weight from the later regime."""
+    """Compute all weights. In a gradual shift, the later regime has a growing share of them."""
     time = np.arange(config.timestamps + 1)
     ramp = config.ramp if config.regime == "gradual" else 1
     shifted = ((time - config.shift_time + 1) / ramp).clip(0, 1) * (config.regime != "persistent")
@@ -34,9 +34,8 @@ def lay_out(config: Shift, random: np.random.Generator) -> Truth:
     shares: dict[tuple[bool, str, bool], np.ndarray] = {}
     signal = [""] * len(time)
     for now in range(1, len(time)):
-        sides = {
-            after: share for after, share in enumerate([1 - shifted[now], shifted[now]]) if share
-        }
+        both = enumerate([1 - shifted[now], shifted[now]])
+        sides = {after: share for after, share in both if share}
         labels = {after: _label(config, bool(after), now) for after in sides}
         signal[now] = "/".join(dict.fromkeys(labels.values()))
         bursting = bool(config.newcomers) and now < config.shift_time + config.burst_length
@@ -67,27 +66,17 @@ def lay_out(config: Shift, random: np.random.Generator) -> Truth:
         ]
     block, activity, allowed, scale = map(np.stack, zip(*columns, strict=True))
 
-    strength, decay, forgotten = 0 * shifted, 1.0, 0 * shifted
+    strength, decay, forgotten = 0 * shifted, np.array(1.0), 0 * shifted
     if isinstance(config, Recurrence):
         later = config.strength if config.strength_after is None else config.strength_after
         strength = config.strength + shifted * (later - config.strength)
-        decay, forgotten = config.decay, shifted * config.forget
-    key = np.array(random.integers(2**62))
-    return Truth(
-        block,
-        activity,
-        allowed,
-        scale.T,
-        strength,
-        np.array(decay),
-        forgotten,
-        key,
-        np.array(signal),
-    )
+        decay, forgotten = np.array(config.decay), shifted * config.forget
+    key, signals = np.array(random.integers(2**62)), np.array(signal)
+    return Truth(block, activity, allowed, scale.T, strength, decay, forgotten, key, signals)
 
 
 def subject_weights(block: np.ndarray, activity: np.ndarray) -> np.ndarray:  # [N]
-    """The total weight of each entity's pairs, as their subject."""
+    """The total weight of the pairs that have each entity as their subject."""
     return activity * (np.bincount(block, activity)[block] - activity).clip(0)
 
 
@@ -105,19 +94,16 @@ def _label(config: Shift, after: bool, time: int) -> str:
 
 def _mechanism(config: Shift, random: np.random.Generator) -> Mechanism:
     size = config.entities
-    anything = Stratum(
-        1.0, np.zeros(size, np.int64), np.ones(size, bool), np.ones(config.relations, bool)
-    )
+    one_block, everyone = np.zeros(size, np.int64), np.ones(size, bool)
+    uniform = Stratum(1.0, one_block, everyone, np.ones(config.relations, bool))
     if isinstance(config, Homophily):
         before = random.permutation(size) % config.classes
-        dealt = random.permutation(config.classes) < round(config.reshuffle * config.classes)
-        classes = (before, _shuffled(before, dealt[before], random))
+        moved = random.permutation(config.classes) < round(config.reshuffle * config.classes)
+        classes = (before, _shuffled(before, moved[before], random))
         later = config.strength if config.strength_after is None else config.strength_after
         extra = (math.expm1(config.strength), math.expm1(later))
-        return lambda after, _: [
-            anything,
-            anything._replace(weight=extra[after], block=classes[after]),
-        ]
+        strata = [uniform._replace(weight=w, block=b) for w, b in zip(extra, classes, strict=True)]
+        return lambda after, _: [uniform, strata[after]]
     if isinstance(config, Periodicity):
         # H takes the front of one order and L its back: disjoint, and nested as either grows.
         orders = (random.permutation(size), random.permutation(config.relations))
@@ -127,10 +113,10 @@ def _mechanism(config: Shift, random: np.random.Generator) -> Mechanism:
                 order < count if label == "H" else order >= len(order) - count
                 for order, count in zip(orders, config.support(label, after), strict=True)
             )
-            return [anything._replace(member=member, allowed=allowed)]
+            return [uniform._replace(member=member, allowed=allowed)]
 
         return support
-    return lambda after, label: [anything]
+    return lambda after, label: [uniform]
 
 
 def _activity(config: Shift, random: np.random.Generator) -> Callable[[bool, bool], np.ndarray]:

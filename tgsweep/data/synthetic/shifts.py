@@ -24,17 +24,13 @@ def generate(config: Shift, seed: int) -> Stream:
     random = np.random.default_rng(seed)
     truth = lay_out(config, random)
     sampler = Sampler(truth)
-    triples = np.concatenate(
-        [sampler.advance(time, config.facts, random) for time in range(1, config.timestamps + 1)]
-    )
+    steps = range(1, config.timestamps + 1)
+    triples = np.concatenate([sampler.advance(time, config.facts, random) for time in steps])
     src, rel, dst = sampler.graph.unpack(triples)
-    time = np.arange(1, config.timestamps + 1).repeat(config.facts)
-    return Stream(
-        Events.from_rows(src, dst, time, rel),
-        np.arange(config.entities).astype(str).astype(object),
-        tuple(map(str, range(config.relations))),
-        truth=truth,
-    ).with_inverses()
+    events = Events.from_rows(src, dst, np.repeat(steps, config.facts), rel)
+    labels = np.arange(config.entities).astype(str).astype(object)
+    relations = tuple(map(str, range(config.relations)))
+    return Stream(events, labels, relations, truth=truth).with_inverses()
 
 
 class _Stratum:
@@ -45,9 +41,8 @@ class _Stratum:
         self._relations, self.pairs = np.flatnonzero(allowed), pair_count(block, self._activity)
         self._as_subject = subject_weights(block, self._activity).cumsum()
         self._running = np.r_[0, self._activity.cumsum()]
-        self._block_start, self._block_stop = (
-            self._running[block.searchsorted(block, side)] for side in ("left", "right")
-        )
+        self._block_start = self._running[block.searchsorted(block, "left")]
+        self._block_stop = self._running[block.searchsorted(block, "right")]
         self.mass = self._as_subject[-1] * len(self._relations)
 
     def draw(self, size: int, graph: GraphInfo, random: np.random.Generator) -> np.ndarray:
@@ -61,7 +56,7 @@ class _Stratum:
 
 
 class Sampler:
-    """Draws one snapshot after another, and keeps the recurrence scores of what it drew."""
+    """A sampler of consecutive snapshots, which keeps the recurrence scores of the facts drawn."""
 
     def __init__(self, truth: Truth) -> None:
         self.graph = GraphInfo(nodes=truth.block.shape[1], relations=truth.allowed.shape[1])
@@ -83,7 +78,7 @@ class Sampler:
         return triples
 
     def draw(self, time: int, size: int, random: np.random.Generator) -> np.ndarray:
-        """The first `size` facts to ring that have distinct ordered pairs. Times are logs."""
+        """Draw the first `size` facts to ring, one per ordered pair. Ring times are logarithms."""
         truth, graph = self._truth, self.graph
         boost = truth.strength[time] * self._scores
         base = truth.base_weight(np.array(time), *graph.unpack(self._remembered))
@@ -119,6 +114,6 @@ class Sampler:
         return triples
 
     def _firsts(self, triples: np.ndarray) -> np.ndarray:
-        """Where each ordered pair first occurs, ascending."""
+        """The position at which each ordered pair first occurs, in ascending order."""
         src, _, dst = self.graph.unpack(triples)
         return np.sort(np.unique(src * self.graph.nodes + dst, return_index=True)[1])

@@ -1,4 +1,4 @@
-"""A column of a user's table, which can say where each of its values came from."""
+"""Columns of a user's table, which keep the file and line of each value for error messages."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,29 +16,27 @@ NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table, with the place that each value came from."""
+
     values: pa.ChunkedArray  # strings, trimmed and never empty; a feature's may be numbers
     places: np.ndarray  # of each value in its file, from 1
     unit: str = "line"
-    files: tuple[tuple[str, int], ...] = ()  # where several are joined: each name, and its end
+    files: tuple[tuple[str, int], ...] = ()  # for joined files: each one's name and end row
 
     @classmethod
     def joined(cls, parts: Sequence[Self], names: Sequence[str]) -> Self:
+        values = pa.chunked_array([chunk for part in parts for chunk in part.values.chunks])
+        places = np.concatenate([part.places for part in parts])
         stops = np.cumsum([len(part.places) for part in parts]).tolist()
-        return cls(
-            pa.chunked_array([chunk for part in parts for chunk in part.values.chunks]),
-            np.concatenate([part.places for part in parts]),
-            parts[0].unit,
-            tuple(zip(names, stops, strict=True)),
-        )
+        return cls(values, places, parts[0].unit, tuple(zip(names, stops, strict=True)))
 
     def error(self, row: int, problem: str) -> InputError:
         file = next((f"{name}: " for name, stop in self.files if row < stop), "")
-        return InputError(
-            f"{file}{self.unit} {self.places[row]}: {self.values[row].as_py()!r} {problem}"
-        )
+        value = self.values[row].as_py()
+        return InputError(f"{file}{self.unit} {self.places[row]}: {value!r} {problem}")
 
     def with_decimal_points(self) -> pa.ChunkedArray:
-        """1,5 as 1.5. Where every comma could be a thousands mark, as in 1,234, none is changed."""
+        """Rewrite 1,5 as 1.5, unless every comma could be a thousands mark, as in 1,234."""
         values = self.values
         if pc.all(pc.match_substring_regex(values, r"^[+-]?\d+(,\d+)?([eE][+-]?\d+)?$")).as_py():
             decimal = r",(\d\d?|\d{4,})\b|^[+-]?(0|\d{4,}),"
@@ -47,7 +45,7 @@ class Column:
         return values
 
     def numbers(self, name: str) -> np.ndarray:  # [rows, width] float32
-        """A column of lists, such as embeddings, gives several numbers a row."""
+        """Parse a feature. A column of lists, such as embeddings, gives several numbers a row."""
         values, width = self.values, 1
         if isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
             widths = pc.list_value_length(values).fill_null(-1).to_numpy()
@@ -60,9 +58,8 @@ class Column:
             raise InputError(f"{name} holds {values.type}, and a feature is a number") from error
         except pa.ArrowInvalid:  # text that is no number becomes NaN, to be reported below
             text = self.with_decimal_points() if values is self.values else values
-            values = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(
-                pa.float64()
-            )
+            is_number = pc.match_substring_regex(text, NUMBER)
+            values = pc.if_else(is_number, text, None).cast(pa.float64())
         with np.errstate(over="ignore"):
             numbers = np.add(values.to_numpy(), 0, dtype=np.float32)  # -0 is 0
         if not (finite := np.isfinite(numbers)).all():
@@ -87,11 +84,10 @@ def as_labels(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def number(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The distinct labels, sorted so that row order plays no part, and each column as ids."""
+    """Return the distinct labels, sorted so that row order has no effect, and the columns' ids."""
     with ThreadPoolExecutor() as threads:  # Arrow hashes without the GIL
-        encoded = list(
-            threads.map(lambda each: each.values.dictionary_encode().combine_chunks(), columns)
-        )
+        jobs = threads.map(lambda each: each.values.dictionary_encode().combine_chunks(), columns)
+        encoded = list(jobs)
     labels = pc.unique(pa.chunked_array([each.dictionary for each in encoded])).sort()
     ids = [
         pc.index_in(each.dictionary, labels).to_numpy().astype(np.int64)[each.indices.to_numpy()]

@@ -1,4 +1,4 @@
-"""Tables that a Python program hands over in place of a file."""
+"""Tables that a Python program passes in place of a file."""
 
 import sys
 from dataclasses import dataclass
@@ -13,11 +13,12 @@ _RELATIONS = ("edge_type", "rel")  # as a TemporalData may name them
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
+    """A pandas table, an Arrow table or a TemporalData, converted to Arrow."""
+
     table: pa.Table
-    kind: str
-    # Columns that its kind always reads as such.
-    features: tuple[str, ...] = ()
-    rel: str | None = None
+    kind: str  # the name of the original's type
+    features: tuple[str, ...] = ()  # the columns that are features by default
+    rel: str | None = None  # the column that is the relation by default
 
     @staticmethod
     def accepts(given: object) -> bool:
@@ -37,9 +38,7 @@ class InMemory:
         if not _is_pyg(given):
             raise ValueError(f"expected a pandas or Arrow table, or a TemporalData, not a {kind}")
         rel = next((name for name in _RELATIONS if getattr(given, name, None) is not None), None)
-        found = {
-            name: getattr(given, name, None) for name in ("src", "dst", "t", *_RELATIONS, "msg")
-        }
+        found = {key: getattr(given, key, None) for key in ("src", "dst", "t", *_RELATIONS, "msg")}
         arrays = {name: each.numpy(force=True) for name, each in found.items() if each is not None}
         if (messages := arrays.pop("msg", np.empty(0))).size:
             width = messages.size // len(messages)
@@ -48,7 +47,7 @@ class InMemory:
 
     @property
     def path(self) -> Path:
-        """What messages and the stored config call it."""
+        """The name that stands for the table in messages and in the stored config."""
         return Path(f"<{self.kind}>")
 
 
@@ -61,7 +60,7 @@ def _is_arrow(given: object) -> bool:
 
 
 def _is_pyg(given: object) -> bool:
-    """By its shape, since importing torch-geometric takes seconds."""
+    """Recognise a TemporalData by its attributes, as importing torch-geometric takes seconds."""
     return all(hasattr(getattr(given, name, None), "numpy") for name in ("src", "dst", "t"))
 
 

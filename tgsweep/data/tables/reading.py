@@ -1,4 +1,4 @@
-"""From a user's table, in any format, to the columns that play each role."""
+"""Reading a table in any supported format into columns by role, and features."""
 
 import csv
 import glob
@@ -12,18 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tgsweep.data.tables.column_roles import ColumnSpec, Layout
 from tgsweep.data.tables.columns import Column, as_labels
-from tgsweep.data.tables.headers import ColumnSpec, Layout
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.text_files import read_body, read_head
+from tgsweep.data.tables.text_layout import detect_layout
 from tgsweep.errors import InputError, about
 
-_PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".feather", ".ipc", ".arrows")
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", None: "white space"}
 
 
 @dataclass(frozen=True)
 class Table:
+    """The columns and features that were read from a table, and a description of how."""
+
     columns: dict[str, Column]  # by role
     features: np.ndarray  # [rows, F] float32
     layout: Layout
@@ -53,38 +55,51 @@ def matching(path: Path) -> list[Path]:
     return sorted(folder / each for each in found if (folder / each).is_file())
 
 
-def read_table(origin: Path | InMemory, request: ColumnSpec) -> Table:
-    """Only blank rows, and titles and comments above the first row, are passed over."""
+def read_table(origin: Path | InMemory, spec: ColumnSpec) -> Table:
+    """Read a table, file or glob. Skip only blank rows, and titles and comments at the top."""
     if isinstance(origin, InMemory):
-        request = request._replace(usual_features=origin.features)
-        return _typed(origin.table, request, f"a {origin.kind}")
+        spec = spec._replace(usual_features=origin.features)
+        return _typed(origin.table, spec, f"a {origin.kind}")
     paths = matching(origin)
-    return read_files(paths, request) if paths not in ([], [origin]) else _file(origin, request)
+    return read_files(paths, spec) if paths not in ([], [origin]) else _file(origin, spec)
 
 
-def read_files(paths: Sequence[Path], request: ColumnSpec) -> Table:
-    """Each has a header, or none, of its own."""
+def read_files(paths: Sequence[Path], spec: ColumnSpec) -> Table:
+    """Read files into one table. Each file has its own header, or none."""
     names = [path.name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     parts = []
     for path, name in zip(paths, names, strict=True):
         with about(name):
-            parts.append(_file(path, request))
+            parts.append(_file(path, spec))
     return Table.joined(parts, names)
 
 
-def _file(path: Path, request: ColumnSpec) -> Table:
-    with _readable():
-        if path.suffix.lower() in _PARQUET:
-            import pyarrow.parquet as pq
+def _read_parquet(path: Path) -> pa.Table:
+    import pyarrow.parquet as pq
 
-            return _typed(pq.read_table(path, partitioning=None), request, "Parquet")
-        if path.suffix.lower() in _ARROW:
-            with pa.memory_map(str(path)) as file:
-                is_file = file.read_at(6, 0) == b"ARROW1"
-                table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file).read_all()
-                return _typed(table, request, "Arrow")
-        layout = request.in_text(read_head(path))
+    return pq.read_table(path, partitioning=None)
+
+
+def _read_arrow(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        is_file = file.read_at(6, 0) == b"ARROW1"
+        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file).read_all()
+
+
+# The name and the reader of each format, by suffix. Any other file is read as text.
+_FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", _read_parquet)),
+    **dict.fromkeys((".arrow", ".feather", ".ipc", ".arrows"), ("Arrow", _read_arrow)),
+}
+
+
+def _file(path: Path, spec: ColumnSpec) -> Table:
+    with _readable():
+        if path.suffix.lower() in _FORMATS:
+            kind, read = _FORMATS[path.suffix.lower()]
+            return _typed(read(path), spec, kind)
+        layout = detect_layout(read_head(path), spec)
         kind = f"text separated by {_SEPARATORS[layout.separator]}, from line {layout.skip + 1}"
         return _table(read_body(path, layout), layout, "line", kind)
 
@@ -99,9 +114,9 @@ def _readable() -> Iterator[None]:
         raise InputError(f"cannot be read: {error}") from error
 
 
-def _typed(table: pa.Table, request: ColumnSpec, kind: str) -> Table:
-    """Ids and times go through text, so that they are what a CSV of the table would give."""
-    layout = request.among(table.column_names)
+def _typed(table: pa.Table, spec: ColumnSpec, kind: str) -> Table:
+    """Read an Arrow table. Ids and times go through text, to match a CSV of the same table."""
+    layout = spec.among(table.column_names)
     columns = {place: table.column(place) for place in layout.features}
     for role, place in layout.positions.items():
         column = table.column(place)
@@ -135,9 +150,7 @@ def _table(columns: dict[int, pa.ChunkedArray], layout: Layout, unit: str, kind:
         kept(column).numbers(layout.title(place))
         for place, column in zip(layout.features, features, strict=True)
     ]
-    return Table(
-        {role: kept(column) for role, column in values.items()},
-        numbers[0] if len(numbers) == 1 else np.hstack([np.empty((len(places), 0), "f"), *numbers]),
-        layout,
-        f"{kind}; {layout.description}",
-    )
+    if len(numbers) != 1:  # a lone block, such as embeddings, is not copied
+        numbers = [np.hstack([np.empty((len(places), 0), "f"), *numbers])]
+    by_role = {role: kept(column) for role, column in values.items()}
+    return Table(by_role, numbers[0], layout, f"{kind}; {layout.description}")

@@ -1,4 +1,4 @@
-"""From a text file to columns of strings."""
+"""Reading a delimited text file into columns of strings."""
 
 import io
 from itertools import islice
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tgsweep.data.tables.headers import Layout
+from tgsweep.data.tables.column_roles import Layout
 from tgsweep.errors import InputError
 
 _HEAD_LINES = 200
@@ -21,8 +21,8 @@ def read_head(path: Path) -> list[str]:
 
 
 def read_body(path: Path, layout: Layout) -> dict[int, pa.ChunkedArray]:
-    """The columns in use, by position. There is a row for every line from `skip` on, blank ones
-    too, so that positions give line numbers."""
+    """Read the columns in use, by position. Every line from `skip` on gives a row, even a blank
+    one, so that row numbers give line numbers."""
     separator, skip, width = layout.separator, layout.skip, layout.width
     used = sorted({*layout.positions.values(), *layout.features, width - 1})
     names = [str(place) for place in range(width if separator else 1)]
@@ -59,21 +59,18 @@ def read_body(path: Path, layout: Layout) -> dict[int, pa.ChunkedArray]:
             raise _ragged(*ragged[0], width) from error
         raise
     if blank:
-        source = np.insert(
-            np.arange(table.num_rows), np.array(blank) - skip - 1 - np.arange(len(blank)), -1
-        )
+        gaps = np.array(blank) - skip - 1 - np.arange(len(blank))
+        source = np.insert(np.arange(table.num_rows), gaps, -1)
         table = table.take(pa.array(source, mask=source < 0))
     columns = [column.fill_null("") for column in table.columns]
     if not separator:
-        text = pc.utf8_trim_whitespace(columns[0])
-        fields = pc.if_else(
-            pc.equal(text, ""), pa.scalar([""] * width), pc.utf8_split_whitespace(text)
-        )
+        text, no_fields = pc.utf8_trim_whitespace(columns[0]), pa.scalar([""] * width)
+        fields = pc.if_else(pc.equal(text, ""), no_fields, pc.utf8_split_whitespace(text))
         counts = pc.list_value_length(fields).to_numpy()
         for row in np.flatnonzero(counts != width)[:1]:
             raise _ragged(int(row) + skip + 1, counts[row], width)
         columns = [pc.list_element(fields, place) for place in used]
-    if table.num_rows and columns[-1][-1].as_py().endswith("\n"):  # it has swallowed the rest
+    if table.num_rows and columns[-1][-1].as_py().endswith("\n"):  # a quote ran to the end
         raise InputError(f"line {skip + table.num_rows}: a quote is opened and never closed")
     return dict(zip(used, columns, strict=True))
 

@@ -1,4 +1,4 @@
-"""From written times to int64 ticks. Dates count in seconds, in UTC unless they give an offset."""
+"""Parsing times into int64 ticks. Dates count in seconds, in UTC unless they give an offset."""
 
 import re
 from contextlib import suppress
@@ -18,20 +18,22 @@ _MICROSECONDS = 10**6
 
 
 class Times(NamedTuple):
+    """A parsed column of times."""
+
     ticks: np.ndarray
     per_unit: int  # the smallest power of ten that keeps the times apart
     dated: bool
 
 
 class Clock(NamedTuple):
-    """A dataset's times as they were written, before any transform."""
+    """The range and the unit of a dataset's times as they were written, before any transform."""
 
     first: int  # ticks
     last: int
     ticks_per_unit: int
     dated: bool
 
-    def spell(self, ticks: int) -> str:
+    def format(self, ticks: int) -> str:
         if not self.dated:
             return format_time(ticks, self.ticks_per_unit)
         moment = np.datetime64(int(ticks) * (_MICROSECONDS // self.ticks_per_unit), "us")
@@ -89,7 +91,7 @@ def _from_microseconds(ticks: np.ndarray) -> Times:
 
 
 def parse_moment(moment: str) -> Times:
-    """A time that a config or an option spells."""
+    """Parse one time that is given in a config or an option."""
     try:
         return parse_times(Column(pa.chunked_array([[moment]]), np.ones(1, int)))
     except InputError as error:
@@ -97,7 +99,7 @@ def parse_moment(moment: str) -> Times:
 
 
 def ticks_at(moment: str, ticks_per_unit: int) -> int:
-    """The first tick at or after it."""
+    """The first tick at or after the given time."""
     ticks, per_unit, _ = parse_moment(moment)
     return -(-int(ticks[0]) * ticks_per_unit // per_unit)
 
@@ -113,8 +115,8 @@ def ticks_in(duration: float, ticks_per_unit: int) -> int:
 
 
 def _dates(column: Column, time_format: str | None) -> np.ndarray:
-    """Microseconds since 1970. Days and times of day are parsed apart where they are written
-    apart, as a large file has few distinct ones of either."""
+    """Parse dates into microseconds since 1970. Where a space separates the day from the time of
+    day, the two are parsed separately, as a large file has few distinct values of either."""
     day = re.match(r"(.*\d) (?=\d{1,2}:\d\d)", column.values[0].as_py())
     words = day[1].count(" ") + 1 if day else 0
     patterns = (time_format or "").split(" ")
@@ -153,10 +155,8 @@ def _parsed(column: Column, time_format: str | None) -> np.ndarray:
                 'could have the day or the month first; set `time_format`, as in "%d/%m/%Y"',
             )
         # The lenient parser would fill a missing date with today's.
-        spelt = text.str.contains(r"\d{4}|\d+[/.-]\w+[/.-]\d") & ~text.str.match(
-            r"\d+[:,][\d:.,]+$"
-        )
-        lenient = text.where(spelt & dates.isna())
+        has_day = text.str.contains(r"\d{4}|\d+[/.-]\w+[/.-]\d")
+        lenient = text.where(has_day & ~text.str.match(r"\d+[:,][\d:.,]+$") & dates.isna())
         parsed = pd.to_datetime(
             lenient, format="mixed", dayfirst=bool(day_first), utc=True, errors="coerce"
         )

@@ -1,4 +1,4 @@
-"""From a YAML file, or a bundled config's name, and the command's overrides to a config."""
+"""Loads a config from a YAML file, a bundled name or a mapping, and applies overrides."""
 
 import copy
 import math
@@ -67,7 +67,7 @@ def load_config(
 
 
 def stored_config(folder: SweepFolder) -> SweepConfig:
-    """Runs the code of any user's models, as the folder keeps it."""
+    """The config of a sweep folder. This runs the stored code of any user's models."""
     content = folder.manifest().config
     for model in filter(lambda entry: entry.get("code"), content["models"]):
         with about(model["label"]):
@@ -79,7 +79,7 @@ def stored_config(folder: SweepFolder) -> SweepConfig:
 def validated[Checked](
     kind: type[Checked] | Any, content: object, folder: Path = Path()
 ) -> Checked:
-    """What a user has written, with paths relative to `folder`."""
+    """Validates a user's input, with paths relative to `folder`, or raises `InputError`."""
     try:
         return TypeAdapter(kind).validate_python(content, context={"folder": folder})
     except ValidationError as error:
@@ -124,7 +124,7 @@ def parse_yaml(text: bytes | str, origin: object) -> Any:
 
 
 def _expanded_size(node: Any, sizes: dict[int, float]) -> float:
-    """Infinite where an alias is inside what it refers to."""
+    """The number of values in a YAML node, which is infinite if an alias contains itself."""
     if not isinstance(node, CollectionNode):
         return 1
     if id(node) not in sizes:

@@ -1,4 +1,4 @@
-"""A model in a config: its label, and its parameters as values, choices or ranges."""
+"""An entry of a config's `models`."""
 
 import math
 from functools import cached_property
@@ -30,6 +30,8 @@ _LEAKS = " (leaks)"
 
 
 class ModelEntry(Settings):
+    """A model with its label, and its parameters as values, choices or ranges."""
+
     name: str
     code: str | None = None  # for a user's model, the id of its code as it was launched
     label: Name  # what the tables call it; by default its name
@@ -39,7 +41,7 @@ class ModelEntry(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_code(cls, given: Any, info: ValidationInfo) -> Any:
-        """A stored config has no context, and keeps the code that it was launched with."""
+        """Resolves the name. A stored config has no context, and keeps its stored code."""
         given = {"name": given} if isinstance(given, str | type) else given
         if not isinstance(given, dict) or not isinstance(
             name := model_reference(given.get("name")), str
@@ -93,7 +95,7 @@ class ModelEntry(Settings):
 
     @property
     def key(self) -> str:
-        """What its trials call it."""
+        """The model's name in a `TrialSpec`."""
         return self.code or self.name
 
     @property
@@ -108,7 +110,7 @@ class ModelEntry(Settings):
 
     @property
     def grid_size(self) -> float:
-        """Infinite with a range."""
+        """The number of configurations, which is infinite with a range."""
         sizes = (len(each) if isinstance(each, tuple) else math.inf for each in self.space.values())
         return math.prod(sizes)
 

@@ -56,7 +56,7 @@ class SearchConfig(Settings):
         return self
 
     def lists_grid(self, model: ModelEntry) -> bool:
-        """Also where a sampler's budget would cover the whole grid anyway."""
+        """Whether the whole grid is run, as it also is where a sampler's budget covers it."""
         return self.sampler == "grid" or model.grid_size <= self.trials
 
     def configurations(self, model: ModelEntry) -> int:
@@ -64,6 +64,8 @@ class SearchConfig(Settings):
 
 
 class Resources(Settings):
+    """Where and within which limits jobs run. None of this is part of a trial's identity."""
+
     device: Literal["auto", "cpu", "gpu"] = "auto"
     deterministic: Literal["auto"] | bool = "auto"  # on a GPU
     workers: PositiveInt | None = None  # at most, of each kind; by default as many as fit
@@ -82,6 +84,8 @@ class Resources(Settings):
 
 
 class SweepConfig(Settings):
+    """A whole config. Its validators check how the sections fit together."""
+
     datasets: AnyNumber[Source] = ()
     models: OneOrMore[ModelEntry]
     seeds: Seeds = (0, 1, 2, 3, 4)
@@ -234,7 +238,7 @@ class SweepConfig(Settings):
 
     @property
     def trials(self) -> int:
-        """Without the probes', which depend on the data."""
+        """The number of trials, without the probes', which depend on the data."""
         return sum(
             len(source.data_seeds) * self.trials_of(model)
             for source in self.datasets
@@ -247,7 +251,7 @@ class SweepConfig(Settings):
         return list(instead or self.seeds) if model.config.seeded else [None]
 
     def trials_of(self, model: ModelEntry) -> int:
-        """On one dataset."""
+        """The number of a model's trials on one dataset."""
         return self.search.configurations(model) * len(self.seeds_of(model))
 
 

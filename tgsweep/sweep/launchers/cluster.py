@@ -1,19 +1,23 @@
-"""Which Ray cluster to use, and how to start one that stays on this machine."""
+"""Runs a sweep's driver in this process, on an embedded Ray cluster or on a running one."""
 
 import logging
 import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from tgsweep.errors import InputError
+from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.launchers.base import Launcher
+from tgsweep.sweep.launchers.ray_patches import patched_ray
+from tgsweep.sweep.launchers.ray_up import started_from_here
+from tgsweep.sweep.progress import Listener, OnTrial
 
 _SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,7 +32,9 @@ _LONGEST_TEMP_DIR = 39  # Ray adds up to 68 bytes, and a socket's path may have 
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Cluster(Launcher):
+    """A Ray cluster that this process starts or joins."""
+
     address: str | None  # None: this process starts one, or has a session already
     description: str
     embedded: bool = False
@@ -53,37 +59,31 @@ class Cluster:
             raise InputError(f"{origin} is auto, but this machine is not a node of a live cluster")
         return cls(None, "embedded, on this machine only", embedded=True)
 
+    def run(self, folder: SweepFolder, listener: Listener, on_trial: OnTrial) -> None:
+        from tgsweep.sweep.driver import Driver  # which imports Optuna and pandas
+
+        Driver(folder, listener, on_trial).run(self.connected, autoscaled=not self.embedded)
+
+    def hints(self) -> Iterable[str]:
+        return started_from_here() if self.embedded else ()
+
     @contextmanager
     def connected(self) -> Iterator[None]:
+        """A Ray session on this cluster. One that the process has already is left as it is."""
         with _environment(_SILENT if self.address else _SILENT | _EMBEDDED):
             import ray
-            from ray._private import node, ray_constants
 
             if ray.is_initialized():
                 yield
                 return
-            # Patched as well as set, since Ray reads these once and may have been imported.
-            constants: dict[str, Any] = {
-                "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
-                "ENABLE_RAY_CLUSTER": bool(self.address),
-            }
-            with (
-                patch.multiple(ray_constants, **constants),
-                # The API server asks cloud metadata addresses where it is, even with the
-                # dashboard and usage reports off. No setting stops that.
-                patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-            ):
+            options: dict[str, Any] = {}
+            if not self.address:
+                short = len(os.fsencode(_temp_dir())) <= _LONGEST_TEMP_DIR
+                scratch = None if short else f"/tmp/ray-{os.getuid()}"
+                options = {"include_dashboard": False, "_temp_dir": scratch}
+            with patched_ray(embedded=not self.address):
                 try:
-                    if self.address:
-                        ray.init(self.address, logging_level=logging.ERROR)
-                    else:
-                        short = len(os.fsencode(_temp_dir())) <= _LONGEST_TEMP_DIR
-                        ray.init(
-                            "local",
-                            include_dashboard=False,
-                            logging_level=logging.ERROR,
-                            _temp_dir=None if short else f"/tmp/ray-{os.getuid()}",
-                        )
+                    ray.init(self.address or "local", logging_level=logging.ERROR, **options)
                     # Ray puts a native handler in front of Python's, which prints a stack trace and
                     # aborts the process three seconds later, however its shutdown is going.
                     with suppress(ValueError, TypeError):  # another thread, or no Python handler
@@ -95,7 +95,7 @@ class Cluster:
 
 @contextmanager
 def _environment(values: dict[str, str]) -> Iterator[None]:
-    """Touches these variables alone, as the MLflow thread reads others meanwhile."""
+    """Sets variables for a while. It touches no other, since the MLflow thread reads those."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -112,7 +112,7 @@ def _temp_dir() -> Path:
 
 
 def _answers(address: str | None) -> bool:
-    """Ray itself would retry a dead address for minutes."""
+    """Whether anything listens at the address. Ray itself would retry for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port):

@@ -1,4 +1,4 @@
-"""From a config to the cells of a sweep: one search for each model on each dataset."""
+"""Expands a config into cells. A cell is the search for one model on one dataset."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -60,7 +60,7 @@ def _entry(name: str, data_seed: int | None, dataset: Dataset) -> DatasetEntry:
 
 
 def describe(entry: DatasetEntry, dataset: Dataset) -> str:
-    """Enough for a misread file to show before any training."""
+    """A line about a dataset, with enough for a misread file to show before any training."""
     events, splits = dataset.events, (f"{dataset.span(split).size:,} {split}" for split in SPLITS)
     times = np.count_nonzero(np.diff(events.time)) + 1
     text = (
@@ -79,8 +79,8 @@ def describe(entry: DatasetEntry, dataset: Dataset) -> str:
 def save_plan(
     name: str, config: SweepConfig, datasets: list[Loaded], folder: SweepFolder
 ) -> Path | None:
-    """Returns where the config that this replaces is kept. The manifest is written last, so it
-    never names what the folder lacks."""
+    """Saves the datasets, cells and manifest, and returns where any replaced config is kept. The
+    manifest is written last, so it never names what the folder lacks."""
     keys = []
     for model in config.models:
         if code := entry_of(model.key).code:

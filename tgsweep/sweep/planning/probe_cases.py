@@ -1,4 +1,4 @@
-"""From a config's probes to cells: each is one model on one of a probe's cases."""
+"""Expands a config's probes into cases, and each case into the models that it trains."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +23,8 @@ class CaseModel(NamedTuple):
 
 
 class Planned(NamedTuple):
+    """One of a probe's cases, with its models."""
+
     probe: Probe
     case: Case
     case_models: list[CaseModel]
@@ -40,7 +42,7 @@ class Planned(NamedTuple):
 def plan_probes(
     config: SweepConfig, datasets: Sequence[tuple[DatasetEntry, Dataset]]
 ) -> list[Planned]:
-    """Builds no graph yet, as all of them together may not fit in memory."""
+    """Lists the cases without building their graphs, which together may not fit in memory."""
     streams = {(entry.name, entry.data_seed): dataset.stream for entry, dataset in datasets}
     graphs = []
     for source in config.datasets:

@@ -1,4 +1,4 @@
-"""A cell on its way from the first proposal to the test of its winner."""
+"""The stages of one cell: rounds of training, pruning, and the test of the winner."""
 
 from collections.abc import Generator, Iterator
 from itertools import count
@@ -15,6 +15,8 @@ from tgsweep.trial.spec import Job, TrialSpec
 
 
 class CellSearch:
+    """Yields a cell's jobs stage by stage, and saves the cell as its search goes on."""
+
     def __init__(
         self,
         cell: Cell,
@@ -24,7 +26,7 @@ class CellSearch:
         progress: Progress,
     ) -> None:
         self.cell, self._config, self._folder = cell, config, folder
-        self._job_results, self._progress = job_results, progress
+        self._results, self._progress = job_results, progress
         self._model, self._validation = model_of(cell, config)
         self._kind = (cell.dataset.checksum, self._model.key)
         progress.remaining[*self._kind, False] += cell.planned * len(cell.seeds)
@@ -86,15 +88,16 @@ class CellSearch:
                     going.remove(place)
                     configurations[place].pruned_at = epoch
                     sound = sum(
-                        self._job_results.value(spec.id, epoch) is not None for spec in runs[place]
+                        self._results.value(spec.id, epoch) is not None for spec in runs[place]
                     )
                     self._progress.pruned += sound
                     self._progress.remaining[*self._kind, False] -= sound
         return going
 
     def _mean(self, runs: list[TrialSpec], epoch: int | None = None) -> float | None:
-        """None if any seed failed: a mean over the survivors would flatter the configuration."""
-        values = [self._job_results.value(spec.id, epoch) for spec in runs]
+        """The mean validation value. It is None if a seed failed, since a mean over the survivors
+        would flatter the configuration."""
+        values = [self._results.value(spec.id, epoch) for spec in runs]
         return None if None in values else fmean(value for value in values if value is not None)
 
     def _job(self, spec: TrialSpec, epochs: int | None = None) -> Job:
@@ -112,5 +115,5 @@ class CellSearch:
 
 
 def _can_stop(spec: TrialSpec, epoch: int) -> bool:
-    """Whether it is validated after every epoch, and has any to save."""
+    """Whether a trial is validated after every epoch, and has epochs left to save."""
     return spec.params.get("stop_on") == "validation" and int(spec.params["epochs"] or 0) > epoch

@@ -25,6 +25,8 @@ Point = dict[str, Scalar]
 
 
 class Search:
+    """An Optuna study for one cell."""
+
     def __init__(self, model: ModelEntry, config: SearchConfig) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._model, self._config = model, config
@@ -44,7 +46,7 @@ class Search:
         self._pruned: set[int] = set()
 
     def rounds(self) -> Iterator[list[Point]]:
-        """Each must be answered with `tell` before the next."""
+        """Yields each round's configurations. Call `tell` before taking the next round."""
         # Listed here: Optuna's GridSampler shuffles, and raises from the last tell.
         grid, total = self._grid_points(), self._config.configurations(self._model)
         for start in range(0, total, self._round):
@@ -54,15 +56,15 @@ class Search:
             yield [next(grid) if self._grid else trial.params for trial in self._asked]
 
     def should_prune(self, place: int, epoch: int, value: float) -> bool:
-        """For a configuration of this round, given its mean validation value at a rung."""
+        """Whether to stop a configuration of this round, given its mean validation at a rung."""
         self._asked[place].report(value, epoch)
         if self._asked[place].should_prune():
             self._pruned.add(place)
         return place in self._pruned
 
     def tell(self, values: Mapping[int, float | None]) -> None:
-        """The mean validation values of those that were trained to the end. Without one, a
-        configuration that was not pruned has a seed that failed."""
+        """Reports the mean validation values of the configurations that were trained to the end.
+        One that has no value and was not pruned has a seed that failed."""
         for place, trial in enumerate(self._asked):
             if (value := values.get(place)) is not None:
                 self._study.tell(trial, value)
@@ -72,7 +74,7 @@ class Search:
                 )
 
     def best(self) -> int | None:
-        """Its position among all proposals. The first wins a tie."""
+        """The best configuration's position among all proposals. The first wins a tie."""
         if not self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
             return None
         return self._study.best_trial.number

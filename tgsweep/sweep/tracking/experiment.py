@@ -1,10 +1,7 @@
 """An MLflow experiment, brought up to date with a sweep's runs."""
 
 import logging
-import math
 from collections.abc import Sequence
-from typing import Any
-from uuid import uuid4
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -15,18 +12,17 @@ _CONTENT = "tgsweep.content"
 
 
 class Experiment:
-    def __init__(self, uri: str, name: str, in_bulk: bool) -> None:
-        """`in_bulk` lets new runs into an SQLite store in one transaction."""
+    """Writes runs through MLflow's client, and skips those that it holds unchanged."""
+
+    def __init__(self, uri: str, name: str) -> None:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         self._client = MlflowClient(uri)
-        self._in_bulk = in_bulk and uri.startswith("sqlite:")
         while (found := self._client.get_experiment_by_name(name)) is not None:
             if found.lifecycle_stage == "active":
                 break
             name += "+"  # a deleted experiment keeps its name
         kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not traces
         self._id = found.experiment_id if found else self._client.create_experiment(name, tags=kind)
-        self._artifacts = self._client.get_experiment(self._id).artifact_location
         self._logged: dict[str, tuple[str, str | None]] = {}  # by key: run id, content
         token = None
         while True:
@@ -40,10 +36,7 @@ class Experiment:
                 break
 
     def write(self, runs: Sequence[Run]) -> None:
-        latest = {run.key: run for run in runs}.values()
-        if self._in_bulk:
-            self._insert([run for run in latest if run.key not in self._logged and _is_plain(run)])
-        for run in latest:
+        for run in {run.key: run for run in runs}.values():  # the latest of each
             self._update(run)
 
     def _update(self, run: Run) -> None:
@@ -67,56 +60,3 @@ class Experiment:
             self._client.log_artifact(known, str(file))
         self._client.set_terminated(known, run.status, run.ended)
         self._logged[run.key] = known, run.content
-
-    def _insert(self, runs: list[Run]) -> None:
-        """The rows that `_update` would make. The client takes seven transactions and about 30 ms
-        for a run, which is more than a short trial does."""
-        from mlflow.store.tracking.dbmodels import models
-
-        tables = (
-            models.SqlRun,
-            models.SqlTag,
-            models.SqlParam,
-            models.SqlMetric,
-            models.SqlLatestMetric,
-        )
-        rows: list[list[dict[str, Any]]] = [[] for _ in tables]
-        ids = [uuid4().hex for _ in runs]
-        for run, fresh in zip(runs, ids, strict=True):
-            about = {
-                "name": run.name,
-                "experiment_id": int(self._id),
-                "user_id": "unknown",
-                "status": run.status,
-                "start_time": run.started,
-                "end_time": run.ended,
-                "artifact_uri": f"{self._artifacts}/{fresh}/artifacts",
-            }
-            tags = run.tags | {_CONTENT: run.content, "mlflow.runName": run.name}
-            points = [
-                {"key": name, "value": value, "timestamp": run.ended, "step": step}
-                for (name, step), value in run.metrics.items()
-            ]
-            pairs = (
-                [{"key": k, "value": v} for k, v in each.items()] for each in (tags, run.params)
-            )
-            own: list[Any] = [
-                [about],
-                *pairs,
-                points,
-                {each["key"]: each for each in points}.values(),
-            ]
-            for table, added in zip(rows, own, strict=True):
-                table += (row | {"run_uuid": fresh} for row in added)
-        store: Any = self._client._tracking_client.store
-        with store.ManagedSessionMaker(read_only=False) as session:
-            for model, table in zip(tables, rows, strict=True):
-                session.bulk_insert_mappings(model, table)
-        self._logged |= {
-            run.key: (fresh, run.content) for run, fresh in zip(runs, ids, strict=True)
-        }
-
-
-def _is_plain(run: Run) -> bool:
-    """Whether the client would store it as it is."""
-    return not run.files and all(map(math.isfinite, run.metrics.values()))

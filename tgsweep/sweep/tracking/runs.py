@@ -1,4 +1,4 @@
-"""What MLflow is told about a sweep: a run for each trial, and one for the whole."""
+"""The MLflow runs of a sweep: one for each trial, and a summary."""
 
 import re
 import time
@@ -26,6 +26,8 @@ _STATUS = {"failed": "FAILED", "pruned": "KILLED"}
 
 
 class Run(NamedTuple):
+    """The content of one MLflow run."""
+
     key: str  # a trial's id, or SUMMARY
     content: str  # a digest, which changes with what it says
     name: str
@@ -90,7 +92,7 @@ def trial_run(
 def finished_runs(
     contents: Contents, results: pd.DataFrame, measurements: pd.DataFrame
 ) -> Iterator[Run]:
-    """Of every trial, with its final metrics."""
+    """The run of every trial, with its final metrics."""
     final: dict[str, dict[str, float]] = {}
     for row in results[~results["slice"].str.contains(":")].to_dict("records"):
         final.setdefault(row["trial"], {})[_result_name(row)] = row["value"]
@@ -106,7 +108,7 @@ def finished_runs(
 
 
 def summary_run(contents: Contents, results: pd.DataFrame) -> Run:
-    """With the report, and each model's mean test results."""
+    """The run that holds the report, and each model's mean test results."""
     rows = results[(results["split"] == "test") & (results["slice"] == "all")]
     values: dict[str, list[float]] = {}
     for row in rows[rows["metric"].isin(["mrr", "auroc", "ap"])].to_dict("records"):

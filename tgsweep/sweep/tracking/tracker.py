@@ -1,4 +1,4 @@
-"""MLflow holds a copy of the sweep folder, written by a background thread."""
+"""Copies a sweep's runs to MLflow from a background thread."""
 
 import os
 import queue
@@ -25,7 +25,7 @@ _BATCH, _GATHERING = 200, 0.5  # runs written together, and the seconds that the
 
 
 class Tracker:
-    """An outage holds up the copying, never the sweep. If it outlasts that, a resume catches up."""
+    """A queue of runs for MLflow. An outage delays the copy, but never the sweep."""
 
     def __init__(self, experiment: str) -> None:
         # What a bare `mlflow ui` opens when started in the same folder.
@@ -52,7 +52,7 @@ class Tracker:
         self._queue.put(None)
 
     def wait(self) -> Exception | None:
-        """Returns once all is copied, or with what prevented that."""
+        """Waits until every run is copied, or returns the error that prevented that."""
         self.stop()
         self._thread.join()
         return self._error
@@ -61,13 +61,10 @@ class Tracker:
         batch, wait, last_tries = list[Run](), _FIRST_WAIT, 0
         while True:
             try:
-                from tgsweep.sweep.tracking.experiment import (
-                    Experiment,
-                )  # takes seconds, which are spare here
+                from tgsweep.sweep.tracking.experiment import Experiment  # slow, so in this thread
 
                 # Read afresh after a failure, as a request whose answer was lost may have worked.
-                # The bulk path leans on MLflow's tables, so it may be what has failed.
-                experiment = Experiment(self._uri, self._name, in_bulk=self._error is None)
+                experiment = Experiment(self._uri, self._name)
                 while batch := batch or self._next_batch():
                     experiment.write(batch)
                     batch, wait, last_tries = [], _FIRST_WAIT, 0
@@ -82,7 +79,7 @@ class Tracker:
             wait = min(2 * wait, _LONGEST_WAIT)
 
     def _next_batch(self) -> list[Run]:
-        """Empty once the sweep is over and all is taken."""
+        """The next runs to write. It is empty once the sweep is over and none is left."""
         taken = [self._queue.get()]
         if self._queue.qsize() < _BATCH:
             self._over.wait(_GATHERING)

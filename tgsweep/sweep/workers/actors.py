@@ -1,5 +1,4 @@
-"""The two kinds of long-lived Ray actor. They import PyTorch; the driver, which only names them,
-does not."""
+"""The two kinds of long-lived Ray actor. They import PyTorch, which the driver does not."""
 
 import gc
 import os
@@ -70,13 +69,13 @@ class Worker:
         self._fetch = lru_cache(maxsize=_KEPT_ON_DEVICE)(self._upload)
 
     def start(self) -> bool:
-        """False for a GPU of another make that PyTorch does not drive, such as a Mac's."""
+        """Whether the device can be used, which a GPU of another make, such as a Mac's, cannot."""
         if self._problem and os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray sets it for NVIDIA's
             raise self._problem
         return not self._problem
 
     def run(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Outcome:
-        """`inputs` are the job's shard, then its tasks."""
+        """Runs a job. `inputs` are its shard, then its evaluation sets."""
         ray.wait(inputs, num_returns=len(inputs))  # here, so that no running trial waits too
         if job.memory_limit_mb:
             return_freed_memory()

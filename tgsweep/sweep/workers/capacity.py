@@ -1,4 +1,4 @@
-"""How many workers a cluster has room for, counting the nodes that its autoscaler may add."""
+"""The room for workers in a cluster."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +12,8 @@ _AUTOSCALER_CONFIG = "~/ray_bootstrap_config.yaml"  # `ray up` leaves it on the 
 
 
 class Capacity:
+    """Counts the resources of the live nodes, and of those that an autoscaler may add."""
+
     def __init__(self, autoscaled: bool) -> None:
         path = Path(_AUTOSCALER_CONFIG).expanduser()
         self._possible = (
@@ -23,7 +25,7 @@ class Capacity:
         self._live: list[Node] = [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
     def most(self, resource: str) -> float:
-        """On any one node."""
+        """The largest amount of a resource on any one node."""
         return max(node.get(resource, 0) for node in [{}, *self._live, *self._possible])
 
     def workers(self, gpu: bool, threads: int) -> int:

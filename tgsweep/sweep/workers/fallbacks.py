@@ -1,4 +1,4 @@
-"""Which jobs a GPU runs without capture or without deterministic kernels, since those failed."""
+"""Turns off capture or deterministic kernels for the jobs where they have failed."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -10,6 +10,8 @@ from tgsweep.trial.spec import Job, Outcome
 
 
 class Fallbacks:
+    """Remembers each failure by the job's kind and dataset."""
+
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
         self._eager: dict[Hashable, str] = {}  # the reason, by kind and dataset
@@ -24,7 +26,7 @@ class Fallbacks:
         )
 
     def add(self, job: Job, outcome: Outcome) -> bool:
-        """Notes what the job's kind is to go without. False if there is nothing left to try."""
+        """Notes a failure, and returns whether the job is worth sending again."""
         if outcome.retry_reason == "not deterministic":
             if optional := self._resources.deterministic == "auto":
                 self._not_deterministic.add(_key(job))

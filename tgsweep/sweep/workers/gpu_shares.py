@@ -1,4 +1,4 @@
-"""How much of a GPU each job is given: what its like have used, and more if that fails."""
+"""Decides how many jobs share a GPU."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -12,15 +12,17 @@ _HEADROOM = 1.25  # for fragmentation, and for later epochs' other shapes
 
 
 class GpuShares:
+    """The fraction of a GPU to reserve for a job: the measured peak for its model and sizes plus
+    25%, or a quarter until that is measured. `trials_per_gpu` replaces the measurements."""
+
     def __init__(self, trials_per_gpu: int | None) -> None:
-        """With a number, measurements are ignored, but running out of memory still lowers it."""
         self.lanes, self._fixed = trials_per_gpu or MOST_PER_GPU, trials_per_gpu is not None
         self._measured: dict[Hashable, dict[str, float]] = {}  # shares, by kind and dataset
         self._least: dict[Hashable, float] = {}  # by kind and dataset
         self._suspicion: Counter[str] = Counter()  # by trial
 
     def share(self, job: Job) -> float:
-        """Of one GPU. A GPU takes jobs while their shares add up to 1 at most."""
+        """The job's fraction. A GPU takes jobs while their fractions add up to 1 at most."""
         measured = self._measured.get(kind_of(job), {})
         guess = max(measured.values(), default=_UNMEASURED)
         needed = 0 if self._fixed else measured.get(job.spec.data, guess)
@@ -32,7 +34,7 @@ class GpuShares:
         return min(1, max(1 / self.lanes, needed, least))
 
     def ready_to_send(self, job: Job) -> Job:
-        """The first of a kind comes back after one epoch, with its measurement."""
+        """Makes the first job of a kind pause after one epoch, to report its memory."""
         return job if self._fixed or kind_of(job) in self._measured else replace(job, seconds=0)
 
     def measured(self, job: Job, share: float) -> None:
@@ -40,14 +42,14 @@ class GpuShares:
         shares[job.spec.data] = max(shares.get(job.spec.data, 0), _HEADROOM * share)
 
     def give_more(self, job: Job, given: float) -> bool:
-        """Halves how many of its kind run together. False if it had the GPU to itself."""
+        """Doubles the fraction of the job's kind. Returns False if it had the whole GPU."""
         key = (kind_of(job), job.spec.data)
         self._least[key] = max(self._least.get(key, 0), 2 * given)
         return given < 1
 
     def suspect(self, job: Job, strongly: bool = False) -> None:
-        """Its worker was lost. Once is a spot node's ordinary end. After twice it runs alone, so
-        that if it is the cause it takes no others with it."""
+        """Notes that the job's worker was lost. Once is a spot node's ordinary end. After twice the
+        job runs alone, so that if it is the cause it takes no others with it."""
         self._suspicion[job.spec.id] += 1 + strongly
 
     def clear(self, job: Job) -> None:
@@ -55,6 +57,6 @@ class GpuShares:
 
 
 def kind_of(job: Job) -> Hashable:
-    """Seeds, rates and the like leave the memory as it is."""
+    """The settings that affect a job's memory, which seeds, rates and the like do not."""
     sizes = (item for item in job.spec.params.items() if not isinstance(item[1], float))
     return job.spec.model, frozenset(sizes), job.protocols

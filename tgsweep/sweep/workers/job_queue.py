@@ -1,4 +1,4 @@
-"""The jobs that wait for a worker, in a queue for each dataset."""
+"""The jobs that wait for a worker."""
 
 import heapq
 from collections import Counter
@@ -12,8 +12,9 @@ FIRST = (-1,)  # the priority of a job that has run before
 
 
 class JobQueue:
+    """A priority queue for each dataset. `datasets` are checksums, in the order to finish in."""
+
     def __init__(self, datasets: Iterable[str]) -> None:
-        """Their checksums, in the order in which they should finish."""
         self._rank = {checksum: rank for rank, checksum in enumerate(dict.fromkeys(datasets))}
         self._queues: dict[str, list[tuple[tuple[int, ...], Bundle]]] = {}  # heaps
         self._arrivals, self._size = count(), 0
@@ -27,8 +28,8 @@ class JobQueue:
         self._size += 1
 
     def next_for(self, held: Sequence[str], others: Sequence[Sequence[str]] = ()) -> Bundle:
-        """From a dataset that the worker holds, its latest first. Failing that, from the one that
-        the fewest other workers are on, among as many of the first as there are workers."""
+        """The next jobs for a worker, from a dataset that it holds, its latest first. Failing that,
+        they come from an early dataset that the fewest `others` are on."""
         chosen = next((each for each in reversed(held) if each in self._queues), None)
         if chosen is None:
             busy = Counter(each[-1] for each in others if each)
@@ -37,7 +38,7 @@ class JobQueue:
         return self._queues[chosen][0][1]
 
     def remove(self, bundle: Bundle) -> None:
-        """The one that `next_for` gave."""
+        """Removes the bundle that `next_for` returned."""
         queue = self._queues[checksum := bundle[0].spec.data]
         heapq.heappop(queue)
         self._size -= 1
@@ -48,7 +49,7 @@ class JobQueue:
         return JobQueue(self._rank)
 
     def take_all(self) -> list[tuple[Bundle, tuple[int, ...]]]:
-        """Empties it, and returns each bundle with its priority."""
+        """Empties the queue, and returns each bundle with its priority."""
         entries = [entry for queue in self._queues.values() for entry in sorted(queue)]
         self._queues, self._size = {}, 0
         return [(bundle, order[:-1]) for order, bundle in entries]

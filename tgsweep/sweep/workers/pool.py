@@ -27,7 +27,7 @@ Ended = Iterator[tuple[Job, Outcome]]
 
 
 class _Sent(NamedTuple):
-    ticket: Job  # as it was in the backlog
+    queued: Job  # as it was in the queue
     job: Job
     share: float  # of the worker
     inputs: list[Reference]
@@ -50,8 +50,8 @@ class _Worker:
 class Pool:
     """CPU workers, which run one job at a time."""
 
-    def __init__(self, resources: Resources, job_queue: JobQueue) -> None:
-        self._resources, self.job_queue = resources, job_queue
+    def __init__(self, resources: Resources, queue: JobQueue) -> None:
+        self._resources, self.queue = resources, queue
         self._workers: list[_Worker] = []
         self._failed_starts, self._lanes, self.usable = 0, 1, True
 
@@ -60,10 +60,10 @@ class Pool:
         return sum(min(len(worker.jobs), self._lanes) for worker in self._workers)
 
     def resize(self, room: int) -> int:
-        """Returns how many workers have work. One that no node has room for waits, which tells an
-        autoscaler what is needed. It ends with the driver, so a killed sweep keeps no node up."""
-        job_queue, now = self.job_queue, time.monotonic()
-        waiting = len(job_queue) * self._share(job_queue.next_for([])[0]) if job_queue else 0
+        """Starts or releases workers, and returns how many have work. One that no node has room for
+        waits, which tells an autoscaler what is needed."""
+        queue, now = self.queue, time.monotonic()
+        waiting = len(queue) * self._share(queue.next_for([])[0]) if queue else 0
         needed = math.ceil(waiting + sum(min(1, worker.load) for worker in self._workers) - 1e-9)
         wanted = min(needed, max(1, room), self._resources.workers or needed)
         while len(self._workers) < wanted:
@@ -76,25 +76,25 @@ class Pool:
         return wanted
 
     def hand_out(self, prepare: Prepare) -> None:
-        """The least loaded first, each from the datasets that it holds."""
-        job_queue, open_ = (
-            self.job_queue,
+        """Sends jobs to the least loaded workers first, from the datasets that they hold."""
+        queue, open_ = (
+            self.queue,
             [worker for worker in self._workers if not worker.starting],
         )
-        while job_queue and open_:
+        while queue and open_:
             worker = min(
-                open_, key=lambda each: (each.load, not any(map(job_queue.holds, each.datasets)))
+                open_, key=lambda each: (each.load, not any(map(queue.holds, each.datasets)))
             )
             others = [each.datasets for each in self._workers if each is not worker]
-            bundle = job_queue.next_for(worker.datasets, others)
-            ahead = worker.quick and len(job_queue) > 2 * len(self._workers)
+            bundle = queue.next_for(worker.datasets, others)
+            ahead = worker.quick and len(queue) > 2 * len(self._workers)
             if worker.load + self._share(bundle[0]) > 1 + ahead + 1e-9:
                 open_.remove(worker)
                 continue
-            job_queue.remove(bundle)
-            for ticket in bundle:
-                job, inputs = prepare(ticket)
-                sent = _Sent(ticket, self._ready_to_send(job), self._share(ticket), inputs)
+            queue.remove(bundle)
+            for queued in bundle:
+                job, inputs = prepare(queued)
+                sent = _Sent(queued, self._ready_to_send(job), self._share(queued), inputs)
                 worker.jobs[worker.actor.call.remote("run", sent.job, inputs)] = sent
             data, worker.heard = bundle[0].spec.data, time.monotonic()
             worker.datasets = [*(each for each in worker.datasets if each != data), data][-_HELD:]
@@ -107,7 +107,7 @@ class Pool:
         }
 
     def collect(self) -> Ended:
-        """Jobs that have ended, or have been lost. Does not wait."""
+        """Yields the jobs that have ended or been lost, without waiting."""
         if owners := self.awaited():
             for reference in ray.wait(list(owners), num_returns=len(owners), timeout=0)[0]:
                 if (worker := owners[reference]) in self._workers:
@@ -130,13 +130,13 @@ class Pool:
         return job
 
     def _suspect(self, job: Job, strongly: bool) -> None:
-        """Its worker was lost."""
+        """Notes that the job's worker was lost."""
 
     def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended:
         worker.quick = outcome.usage is not None and outcome.usage.seconds < _QUICK_SECONDS
         if outcome.retry_reason != "data lost":  # the others are the job's own failure here
             outcome.retry_reason = None
-        yield sent.ticket, outcome
+        yield sent.queued, outcome
 
     def _hear(self, worker: _Worker, reference: Reference) -> Ended:
         try:
@@ -163,11 +163,11 @@ class Pool:
             raise ClusterError(f"workers die as they start: {cause_of_death(error)}") from error
         for place, sent in enumerate(worker.jobs.values()):
             if place < self._lanes:
-                self._suspect(sent.ticket, strongly=False)
+                self._suspect(sent.queued, strongly=False)
                 account = f"{cause_of_death(error)}\n{error}"
-                yield sent.ticket, Outcome(error=account, retry_reason="worker died")
+                yield sent.queued, Outcome(error=account, retry_reason="worker died")
             else:  # it was still waiting its turn
-                yield sent.ticket, Outcome(retry_reason="displaced")
+                yield sent.queued, Outcome(retry_reason="displaced")
 
     def _end_if_stuck(self, worker: _Worker) -> Ended:
         running = list(worker.jobs.values())
@@ -181,10 +181,10 @@ class Pool:
         self._remove(worker)
         if len(running[: self._lanes]) == 1:
             cause = "TimeoutError: it ran past resources.trial_seconds, within a single step"
-            yield running.pop(0).ticket, Outcome(error=cause)
+            yield running.pop(0).queued, Outcome(error=cause)
         for sent in running:  # on their own, the one that is stuck will show
-            self._suspect(sent.ticket, strongly=True)
-            yield sent.ticket, Outcome(retry_reason="displaced")
+            self._suspect(sent.queued, strongly=True)
+            yield sent.queued, Outcome(retry_reason="displaced")
 
     def _remove(self, worker: _Worker) -> None:
         ray.kill(worker.actor)
@@ -195,9 +195,9 @@ class GpuPool(Pool):
     """GPU workers, each of which runs as many jobs at once as fit."""
 
     def __init__(
-        self, resources: Resources, job_queue: JobQueue, notify: Callable[[str], None]
+        self, resources: Resources, queue: JobQueue, notify: Callable[[str], None]
     ) -> None:
-        super().__init__(resources, job_queue)
+        super().__init__(resources, queue)
         self._shares, self._notify = GpuShares(resources.trials_per_gpu), notify
         self._fallbacks, self._lanes = Fallbacks(resources), self._shares.lanes
 
@@ -216,33 +216,33 @@ class GpuPool(Pool):
         self._shares.suspect(job, strongly)
 
     def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended:
-        ticket, faulted = sent.ticket, outcome.retry_reason == "device fault"
+        queued, faulted = sent.queued, outcome.retry_reason == "device fault"
         if outcome.gpu_share is not None:
-            self._shares.measured(ticket, outcome.gpu_share)
+            self._shares.measured(queued, outcome.gpu_share)
         if not outcome.retry_reason:
-            self._shares.clear(ticket)
+            self._shares.clear(queued)
         elif faulted:
             # CUDA reports a fault to whichever job asks next, so only a lone one is known guilty.
             self._notify("A GPU had a fault, so its worker is replaced and its trials run again.")
             for each in (sent, *worker.jobs.values()):
-                self._shares.suspect(each.ticket, strongly=True)
+                self._shares.suspect(each.queued, strongly=True)
             if worker.jobs:
                 outcome.retry_reason = "displaced"
             elif sent.share >= 1:  # its other seeds would take their company down in turn
-                self._shares.give_more(ticket, sent.share)
-        elif outcome.retry_reason == "out of memory" and self._shares.give_more(ticket, sent.share):
+                self._shares.give_more(queued, sent.share)
+        elif outcome.retry_reason == "out of memory" and self._shares.give_more(queued, sent.share):
             outcome.retry_reason = "displaced"
         elif outcome.retry_reason != "data lost":
             outcome.retry_reason = "displaced" if self._fallbacks.add(sent.job, outcome) else None
         if outcome.spoiled_worker:
             self._remove(worker)
             for other in worker.jobs.values():
-                yield other.ticket, Outcome(retry_reason="displaced")
-        yield ticket, outcome
+                yield other.queued, Outcome(retry_reason="displaced")
+        yield queued, outcome
 
 
 def cause_of_death(error: RayError) -> str:
-    """In one line. Ray's own account lists running out of memory among its guesses."""
+    """One line on why a worker died. Ray's own account always guesses at memory."""
     if isinstance(error, RayTaskError):
         return one_line(error.cause)
     if isinstance(error, OutOfMemoryError):

@@ -1,4 +1,4 @@
-"""The driver's two pools of workers, and which of them a job goes to."""
+"""Routes each job to the GPU workers or to the CPU workers."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -17,23 +17,20 @@ _SECONDS_BETWEEN_LOOKS = 2.0  # at the cluster's nodes
 
 
 class WorkerPools:
-    """One for each GPU that the cluster has or can add, and one for each CPU slot that is left.
-
-    A model's jobs always go to the same kind, so that its results do not depend on timing.
-    """
+    """A worker for each GPU that the cluster has or can add, and for each CPU slot that is left. A
+    model's jobs always go to the same kind, so that its results do not depend on timing."""
 
     def __init__(
         self,
         resources: Resources,
-        job_queue: JobQueue,
+        queue: JobQueue,
         notify: Callable[[str], None],
         autoscaled: bool = False,
     ) -> None:
-        """Takes jobs from `backlog` as they arrive there."""
-        self._resources, self._job_queue, self._notify = resources, job_queue, notify
+        self._resources, self._queue, self._notify = resources, queue, notify
         self._capacity, self._looked = Capacity(autoscaled), time.monotonic()
-        self.cpus = Pool(resources, job_queue.empty_copy())
-        self.gpus = GpuPool(resources, job_queue.empty_copy(), notify)
+        self.cpus = Pool(resources, queue.empty_copy())
+        self.gpus = GpuPool(resources, queue.empty_copy(), notify)
         self._pools = (self.gpus, self.cpus)
         self._gpus_allowed = resources.device != "cpu"
         self._use_gpus = resources.device == "gpu" or self._has_gpus()
@@ -46,12 +43,12 @@ class WorkerPools:
 
     @property
     def lanes(self) -> int:
-        """Jobs that are running at once."""
+        """The number of jobs that are running."""
         return sum(pool.running for pool in self._pools)
 
     @property
     def busy(self) -> bool:
-        return bool(self._job_queue) or any(pool.job_queue or pool.running for pool in self._pools)
+        return bool(self._queue) or any(pool.queue or pool.running for pool in self._pools)
 
     def resize(self) -> None:
         if time.monotonic() - self._looked > _SECONDS_BETWEEN_LOOKS:
@@ -60,15 +57,15 @@ class WorkerPools:
             if not self._use_gpus and self._has_gpus():
                 self._notify("A node with a GPU has joined; using GPUs from now on.")
                 self._use_gpus = True
-                self._route(self.cpus.job_queue)
+                self._route(self.cpus.queue)
         if self._use_gpus and not self.gpus.usable:
             if self._resources.device == "gpu":
                 raise InputError("resources.device is gpu, but PyTorch can only use NVIDIA's")
             self._notify("Ray sees a GPU that is not NVIDIA's; using CPUs.")
             self._use_gpus = self._gpus_allowed = False
             self.gpus.close()
-            self._route(self.gpus.job_queue)
-        self._route(self._job_queue)
+            self._route(self.gpus.queue)
+        self._route(self._queue)
         threads = self._resources.threads
         driving = self.gpus.resize(self._capacity.workers(True, threads))  # each keeps a slot busy
         self.cpus.resize(self._capacity.workers(False, threads) - driving)
@@ -78,7 +75,7 @@ class WorkerPools:
             pool.hand_out(prepare)
 
     def collect(self, timeout: float) -> Iterator[tuple[Job, Outcome]]:
-        """Jobs that have ended, or have been lost."""
+        """Waits for up to `timeout` seconds, and yields the jobs that have ended or been lost."""
         ray.wait([each for pool in self._pools for each in pool.awaited()], timeout=timeout)
         for pool in self._pools:
             yield from pool.collect()
@@ -90,8 +87,8 @@ class WorkerPools:
     def _has_gpus(self) -> bool:
         return self._gpus_allowed and self._capacity.most("GPU") > 0
 
-    def _route(self, job_queue: JobQueue) -> None:
-        for bundle, priority in job_queue.take_all():
+    def _route(self, queue: JobQueue) -> None:
+        for bundle, priority in queue.take_all():
             config = entry_of(bundle[0].spec.model).config
             on_gpu = self._use_gpus and self._resources.wants_gpu(config)
-            (self.gpus if on_gpu else self.cpus).job_queue.push(bundle, priority)
+            (self.gpus if on_gpu else self.cpus).queue.push(bundle, priority)

@@ -22,7 +22,7 @@ class _Loaded(NamedTuple):
 
 
 class Shards:
-    """Each dataset's index and tasks, asked for once and then shared by reference."""
+    """Each dataset's index and evaluation sets, built once and then shared by reference."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -45,7 +45,7 @@ class Shards:
         return self._loaded[checksum]
 
     def forget(self, checksum: str) -> None:
-        """Frees a dataset that is finished with, or has one that was lost built afresh."""
+        """Drops a dataset, to free it or to have a lost one built afresh."""
         self._loaded.pop(checksum, None)
 
     def close(self) -> None:
