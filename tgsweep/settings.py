@@ -1,4 +1,4 @@
-"""The base of every typed setting, and how a rejected one is explained."""
+"""The base class of all settings, shared field types, and messages for rejected values."""
 
 import hashlib
 import json
@@ -6,15 +6,8 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from tgsweep.errors import unknown
 
@@ -22,14 +15,14 @@ Item = TypeVar("Item")
 Scalar = bool | int | float | str | None
 
 
-class Settings(BaseModel):
-    """Frozen, and strict about keys: a misspelt option must not be ignored."""
+class Settings(pydantic.BaseModel):
+    """A frozen group of options. Unknown keys are rejected, so that no typo is ignored."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         given = cls.expand(given)
@@ -45,7 +38,7 @@ class Settings(BaseModel):
         return given
 
     def reject_unused(self, used: Collection[str], by: str) -> None:
-        """An option that would change nothing is a mistake, not a preference."""
+        """Raises ValueError if an option outside `used` is set, as it would have no effect."""
         for key, field in type(self).model_fields.items():
             if key not in used and getattr(self, key) != field.default:
                 raise ValueError(f"{key} has no effect on {by}")
@@ -84,7 +77,7 @@ Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_counted)]  # 3 stands for [0
 
 
 def explain(error: ValidationError) -> str:
-    """The first problem, as `models[1].params: what is wrong`."""
+    """Describes the first validation error, as `models[1].params: what is wrong`."""
     problem = error.errors()[0]
     given, message = problem["input"], problem["msg"]
     if problem["type"] == "value_error":
@@ -108,5 +101,5 @@ def explain(error: ValidationError) -> str:
 
 
 def digest(content: object) -> str:
-    """A short, stable name for JSON-like content."""
+    """Hashes JSON-like content to 16 hex digits that are the same in every process."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,3 +1,5 @@
+"""The leaderboards and progress that the command prints."""
+
 import shutil
 from collections import Counter
 from dataclasses import replace

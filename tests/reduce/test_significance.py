@@ -1,16 +1,27 @@
+"""The permutation tests, against SciPy and in simulations."""
+
 import numpy as np
 import pytest
 from scipy.stats import permutation_test
 
-from tgsweep.reduce.comparisons import MODEL_COLUMNS, Question, compare_models, compare_variants
-from tgsweep.reduce.significance import flip_signs, holm, permute
+from tgsweep.reduce.comparisons import (
+    MODEL_COLUMNS,
+    ComparisonKey,
+    compare_models,
+    compare_variants,
+)
+from tgsweep.reduce.significance import holm, paired_design, permute, run_tests
 
-QUESTION = Question("strict", "online", "random", "time-aware", "expected", "event", "all", "mrr")
+KEY = ComparisonKey("strict", "online", "random", "time-aware", "expected", "event", "all", "mrr")
+
+
+def flip_signs(differences):
+    return run_tests([paired_design(differences)])[0]
 
 
 def result(model, seed, value, data_seed=None, dataset="d", checksum="c"):
     return {
-        **QUESTION._asdict(),
+        **KEY._asdict(),
         "split": "test",
         "dataset": dataset,
         "data_seed": data_seed,
@@ -33,10 +44,8 @@ def compare(rows):
 @pytest.mark.parametrize("seed", range(10))
 def test_exact_p_values_equal_scipy_s(seed):
     random = np.random.default_rng(seed)
-    a, b = (
-        random.normal(0.7, 1, 4 + seed % 3).round(seed % 2),
-        random.normal(0, 1, 5).round(seed % 2),
-    )
+    a = random.normal(0.7, 1, 4 + seed % 3).round(seed % 2)
+    b = random.normal(0, 1, 5).round(seed % 2)
 
     two_sample = permutation_test((a, b), lambda x, y: x.mean() - y.mean(), n_resamples=np.inf)
     one_sample = permutation_test((a,), np.mean, permutation_type="samples", n_resamples=np.inf)
@@ -70,21 +79,21 @@ def test_holm():
 
 
 def simulate(design, effect, random):
-    """Each run has luck of its own (s.d. 0.01) on top of its events' (0.3 over 20,000)."""
+    """Simulates results with noise per run (s.d. 0.01) and per event (0.3, over 20,000 events)."""
 
-    def luck(size):
+    def noise(size):
         return random.normal(0, 0.01, size) + random.normal(0, 0.3 / 20_000**0.5, size)
 
     if design == "two seeded":
-        return runs("a", effect + luck(5)) + runs("b", luck(5))
+        return runs("a", effect + noise(5)) + runs("b", noise(5))
     if design == "seeded against fixed":
-        return [*runs("a", effect + luck(8)), result("b", None, 0.0)]
+        return [*runs("a", effect + noise(8)), result("b", None, 0.0)]
     levels = random.normal(0, 0.2, 3)  # datasets differ far more than runs
     return [
         row
         for block, level in enumerate(levels)
         for model, shift in (("a", effect), ("b", 0))
-        for row in runs(model, level + shift + luck(3), data_seed=block)
+        for row in runs(model, level + shift + noise(3), data_seed=block)
     ]
 
 
@@ -93,12 +102,8 @@ def test_the_default_test_keeps_its_level_and_finds_an_effect(design):
     random = np.random.default_rng(0)
 
     def rejected(effect, repeats):
-        return np.mean(
-            [
-                compare(simulate(design, effect, random))[0]["p_adjusted"] <= 0.05
-                for _ in range(repeats)
-            ]
-        )
+        tests = [compare(simulate(design, effect, random))[0] for _ in range(repeats)]
+        return np.mean([test["p_adjusted"] <= 0.05 for test in tests])
 
     level = rejected(0.0, 1000)
     print(f"{design}: {level:.1%} of null comparisons rejected")
@@ -129,8 +134,5 @@ def test_variants_are_compared_per_model():
     seeded, fixed = compare_variants(rows, [["x", "y"]]).to_dict("records")
 
     assert (seeded["dataset_a"], seeded["difference"], seeded["p"]) == ("x", 4, 2 / 70)
-    assert (fixed["unit"], fixed["difference"], fixed["too_few"]) == (
-        "none",
-        pytest.approx(0.2),
-        True,
-    )
+    assert (fixed["unit"], fixed["too_few"]) == ("none", True)
+    assert fixed["difference"] == pytest.approx(0.2)

@@ -59,14 +59,14 @@ def means(sweep, **chosen):
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_a_browser_shows_the_results_without_an_error_or_a_request(sweep):
-    heard, asked = [], []
+    messages, requests, address = [], [], (sweep / "report.html").as_uri()
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(viewport={"width": 375, "height": 700})
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: heard.append(what))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto((sweep / "report.html").as_uri())
+            page.on(event, lambda what: messages.append(what))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
         page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
         rows = page.eval_on_selector_all(
             "[id^=leaderboard] tbody tr",
@@ -74,20 +74,15 @@ def test_a_browser_shows_the_results_without_an_error_or_a_request(sweep):
         )
         drawn = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
         overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
-        text, scripts = (
-            page.inner_text("body"),
-            page.locator("script, img:not([src^=data])").count(),
-        )
+        text = page.inner_text("body")
+        scripts = page.locator("script, img:not([src^=data])").count()
 
-    assert (heard, scripts, overflow) == ([], 0, 0)
-    assert [url for url in asked if not url.startswith("data:")] == [
-        (sweep / "report.html").as_uri()
-    ]
+    assert (messages, scripts, overflow) == ([], 0, 0)
+    assert [url for url in requests if not url.startswith("data:")] == [address]
     assert len(drawn) >= 12
     assert all(drawn)
-    expected = pd.concat(
-        [means(sweep, metric="mrr", negatives="all"), means(sweep, metric="auroc")]
-    )
+    mrr, auroc = means(sweep, metric="mrr", negatives="all"), means(sweep, metric="auroc")
+    expected = pd.concat([mrr, auroc])
     assert len(rows) == len(expected)
     for (dataset, negatives, history, model), value in expected.items():
         end = negatives + "-frozen" * (history == "frozen")
@@ -120,9 +115,8 @@ def test_every_table_and_figure_compiles_in_tex(sweep):
     assert len(figures) == len(list(sweep.glob("figures/*.svg"))) >= 12
     assert len(tables) == len(list(sweep.glob("tables/*.md"))) >= 20
     best = means(sweep, metric="mrr", negatives="all", history="online", model="edgebank")["drift"]
-    assert (
-        rf"\textbf{{{best.item():.4f}}}" in (sweep / "tables/leaderboard-drift-all.tex").read_text()
-    )
+    table = (sweep / "tables/leaderboard-drift-all.tex").read_text()
+    assert rf"\textbf{{{best.item():.4f}}}" in table
 
 
 def test_a_model_keeps_its_colour_and_the_break_is_marked(sweep):
@@ -137,9 +131,7 @@ def test_a_model_keeps_its_colour_and_the_break_is_marked(sweep):
 def test_it_is_rebuilt_as_it_was_and_can_be_cut_another_way(sweep):
     before = {name: (sweep / name).read_bytes() for name in ("report.html", "results.csv")}
 
-    result = CliRunner().invoke(
-        app, ["report", "sweep", "--ties", "optimistic", "--metric", "hits@1"]
-    )
+    result = CliRunner().invoke(app, "report sweep --ties optimistic --metric hits@1")
 
     assert result.exit_code == 0
     table = (sweep / "tables/leaderboard-drift-all.md").read_text()

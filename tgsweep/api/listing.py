@@ -1,4 +1,4 @@
-"""All that a config can name."""
+"""Lists the models, datasets, probes and bundled configs that a user can name."""
 
 import json
 from collections.abc import Iterator
@@ -24,26 +24,31 @@ KINDS = ("models", "datasets", "probes", "configs")
 
 
 def available(what: str) -> pd.DataFrame:
-    """`models`, `datasets`, `probes` or `configs`; or the parameters of the model of that name."""
+    """Lists the names that a config can use, or the parameters of one model.
+
+    Args:
+        what: "models", "datasets", "probes" or "configs"; or a model's name or `file.py:Class`.
+
+    Returns:
+        A table of `name` and `about`; for a model, of `parameter`, `default` and `search space`.
+
+    Raises:
+        InputError: There is no such kind or model.
+    """
     if what in KINDS:
         rows = dict(zip(KINDS, (_models, _datasets, _probes, _configs), strict=True))[what]()
         return pd.DataFrame(rows, columns=["name", "about"])
     if ".py" not in what and what not in (names := [*KINDS, *MODELS, *installed_models()]):
         raise InputError(unknown("kind or model", what, names))
     config = entry_of(resolve(what, Path())[1] or what).config
-    parameters = [
-        (
-            name,
-            _spelt(field.default),
-            _spelt(config.search_space[name]) if name in config.search_space else "",
-        )
-        for name, field in config.model_fields.items()
-    ]
+    space = {name: _formatted(values) for name, values in config.search_space.items()}
+    fields = config.model_fields.items()
+    parameters = [(name, _formatted(field.default), space.get(name, "")) for name, field in fields]
     return pd.DataFrame(parameters, columns=["parameter", "default", "search space"])
 
 
-def _spelt(value: Any) -> str:
-    """As a config would have it."""
+def _formatted(value: Any) -> str:
+    """Formats a value as it would be written in a config."""
     plain = value.model_dump(exclude_defaults=True) if isinstance(value, Range) else value
     return json.dumps(plain).replace('"', "")
 
@@ -69,7 +74,6 @@ def _probes() -> Iterator[tuple[str, str]]:
 
 def _configs() -> Iterator[tuple[str, str]]:
     for name, path in bundled_configs().items():
-        comment = takewhile(
-            lambda line: line.startswith("# "), path.read_text("utf-8").splitlines()
-        )
+        lines = path.read_text("utf-8").splitlines()
+        comment = takewhile(lambda line: line.startswith("# "), lines)
         yield name, " ".join(line[2:] for line in comment)

@@ -1,4 +1,4 @@
-"""What can be asked before a sweep: its plan, how its data reads, and whether a model is sound."""
+"""The functions to call before a sweep: `plan`, `estimate`, `inspect` and `check`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Plan:
-    datasets: list[str]  # a line on each
+    """The datasets and trials of a sweep that has not run yet."""
+
+    datasets: list[str]  # a one-line description of each
     models: pd.DataFrame  # dataset, model, configurations, seeds, trials
     probes: pd.DataFrame  # probe, cases, trials
 
@@ -42,13 +44,22 @@ class Plan:
 
 
 def plan(config: ConfigSource, *, data: Data = (), overrides: Sequence[str] = ()) -> Plan:
-    """Checks a config and its data, and counts the trials. It downloads nothing."""
+    """Checks a config and its data, and counts the trials. Nothing is downloaded or trained.
+
+    Args:
+        config: The path of a YAML file, the name of a bundled config, or a mapping.
+        data: Paths, known names or tables that replace the config's datasets.
+        overrides: Changes to the config, each as `KEY=VALUE`.
+
+    Returns:
+        A description of each dataset, and the number of trials by model and by probe.
+
+    Raises:
+        InputError: The config or the data is bad.
+    """
     settings = load_config(config, data, overrides)[1]
-    absent = [
-        each.name
-        for each in settings.datasets
-        if isinstance(each, FileSource) and each.known and not find(each.known)
-    ]
+    files = [each for each in settings.datasets if isinstance(each, FileSource)]
+    absent = [each.name for each in files if each.known and not find(each.known)]
     present = tuple(each for each in settings.datasets if each.name not in absent)
     datasets = list(load_datasets(settings.model_copy(update={"datasets": present})))
     models = [
@@ -70,15 +81,11 @@ def plan(config: ConfigSource, *, data: Data = (), overrides: Sequence[str] = ()
         trials[planned.probe.name] += sum(trials_of(settings, each) for each in planned.case_models)
     import pandas as pd
 
-    return Plan(
-        [describe(*loaded) for loaded in datasets]
-        + [f"{name}: not checked, as it has yet to be downloaded" for name in absent],
-        pd.DataFrame(models, columns=["dataset", "model", "configurations", "seeds", "trials"]),
-        pd.DataFrame(
-            [(*each, trials[each[0]]) for each in cases.items()],
-            columns=["probe", "cases", "trials"],
-        ),
-    )
+    lines = [describe(*loaded) for loaded in datasets]
+    lines += [f"{name}: not checked, as it has yet to be downloaded" for name in absent]
+    by_model = pd.DataFrame(models, columns="dataset model configurations seeds trials".split())
+    probes = [(name, count, trials[name]) for name, count in cases.items()]
+    return Plan(lines, by_model, pd.DataFrame(probes, columns=["probe", "cases", "trials"]))
 
 
 def estimate(
@@ -89,8 +96,19 @@ def estimate(
     epochs: int | None = None,
     on_timing: Callable[[str], None] = lambda _: None,
 ) -> Estimate:
-    """How long the sweep would take on this machine, if no trial stopped early or, given `epochs`,
-    if each stopped there. It times a few steps of each model on each dataset."""
+    """Estimates a sweep's duration on this machine, by timing a few steps of each model.
+
+    Args:
+        config, data, overrides: As for `plan`.
+        epochs: The epoch at which trials are assumed to stop. By default none stops early.
+        on_timing: Called with a description of each model and dataset as it is timed.
+
+    Returns:
+        The total `seconds`, the `workers` assumed, and a `table` of work by dataset and model.
+
+    Raises:
+        InputError: The config or the data is bad, or `epochs` is below 1.
+    """
     if epochs is not None and epochs < 1:
         raise InputError("epochs must be at least 1")
     settings = load_config(config, data, overrides)[1]
@@ -101,7 +119,18 @@ def estimate(
 
 
 def inspect(data: Data, **options: Any) -> inspection.Inspection:
-    """Reads a file, folder, known name or table. `options` are a dataset's keys in a config."""
+    """Reads a dataset, and reports how it was read and what it holds.
+
+    Args:
+        data: A file, folder, known name or table, or a dataset's entry as in a config.
+        **options: Keys of a dataset's entry, such as `columns` or `bipartite`.
+
+    Returns:
+        The dataset's counts, time span, splits and first events, with any cautions.
+
+    Raises:
+        InputError: The data cannot be read, an option is bad, or the entry is a generator.
+    """
     if not isinstance(data, Mapping):
         data = {"path": str(data)} if isinstance(data, str | Path) else {"table": data}
     source: Source = validated(Source, {**data, **options})
@@ -116,8 +145,19 @@ def check(
     *,
     on_finding: Callable[[CheckResult], None] = lambda _: None,
 ) -> pd.DataFrame:
-    """Holds a model to the contract, on small random graphs. A row for each check, with its
-    `verdict` (passed, failed or skipped) and a `detail` that explains a failure."""
+    """Tests a model for leaks, batch independence, state and seeds, on small random graphs.
+
+    Args:
+        model: A model's name, `file.py:Class`, or a model class.
+        params: One value for each parameter to set. Built-in sizes default to small values.
+        on_finding: Called with each check's result as soon as it is known.
+
+    Returns:
+        A row for each `check`, with its `verdict` (passed, failed or skipped) and a `detail`.
+
+    Raises:
+        InputError: The model cannot be loaded or is the oracle, or a parameter is bad.
+    """
     refuse_within_a_model_file()
     entry: ModelEntry = validated(ModelEntry, {"name": model})
     if entry.name == ORACLE:

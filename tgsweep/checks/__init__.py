@@ -1,1 +1,1 @@
-"""The contract that every model is held to, built in or a user's."""
+"""Tests of the contract that every model must keep, whether built in or a user's."""

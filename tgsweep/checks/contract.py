@@ -1,4 +1,7 @@
-"""The checks. Each goes through the real training loop or evaluator, and explains a breach."""
+"""The checks that `tgsweep check` runs, through the real training loop and evaluator.
+
+A check's function name is public, and its docstring is printed when it passes.
+"""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -9,19 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from tgsweep.checks.harness import (
-    TEST_TIMES,
-    ModelUnderTest,
-    dataset,
-    dataset_of,
-    predict,
-    random_rows,
-    rewired,
-    some_queries,
-    state_of,
-    stream,
-    validation_of,
-)
+from tgsweep.checks import harness
+from tgsweep.checks.harness import TEST_TIMES, ModelUnderTest, dataset, some_queries, stream
 from tgsweep.checks.recording import record
 from tgsweep.data.sampling_config import Negatives
 from tgsweep.data.shards import EvalSet, Shard
@@ -46,10 +38,12 @@ _BATCH_NORM = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class CheckFailedError(Exception):
-    """What was seen, and the usual cure."""
+    """A model failed a check. The message gives the symptom and the usual fix."""
 
 
 class CheckResult(NamedTuple):
+    """The verdict of one check. `detail` says what passed, or why the check did not."""
+
     check: str
     verdict: Literal["passed", "failed", "skipped"]
     detail: str
@@ -68,7 +62,8 @@ def runs(tested: ModelUnderTest) -> None:
 def future(tested: ModelUnderTest) -> None:
     """An event affects only later scores."""
     # State is updated after every timestamp, so that no lag could hide a leak.
-    real, fake = (tested.scores_by_time(rows, window=1) for rows in (stream(), rewired(CHANGED_AT)))
+    streams = (stream(), harness.rewired(CHANGED_AT))
+    real, fake = (tested.scores_by_time(rows, window=1) for rows in streams)
     for time in range(TEST_TIMES[0], CHANGED_AT + 1):
         require(
             tested.agree(real[time], fake[time]),
@@ -77,7 +72,7 @@ def future(tested: ModelUnderTest) -> None:
         )
     first, second = (
         _score(model.train(), *some_queries(shard, until=CHANGED_AT + 1))
-        for model, shard in map(tested.before_test, (stream(), rewired(CHANGED_AT)))
+        for model, shard in map(tested.before_test, streams)
     )
     require(
         tested.agree(first, second),
@@ -100,9 +95,8 @@ def crowd(tested: ModelUnderTest) -> None:
 
 def frozen(tested: ModelUnderTest) -> None:
     """Frozen history hides the whole evaluated split."""
-    real, fake = (
-        tested.scores_by_time(rows, "frozen") for rows in (stream(), rewired(TEST_TIMES[0]))
-    )
+    real = tested.scores_by_time(stream(), "frozen")
+    fake = tested.scores_by_time(harness.rewired(TEST_TIMES[0]), "frozen")
     require(
         all(tested.agree(real[time], fake[time]) for time in TEST_TIMES),
         f"Under frozen history, the test split's events still moved its scores. {_ONLY_PAST}",
@@ -111,9 +105,11 @@ def frozen(tested: ModelUnderTest) -> None:
 
 def sealed(tested: ModelUnderTest) -> None:
     """The test split has no effect on training."""
-    real, fake = (tested.trained_on(dataset(rows)) for rows in (stream(), rewired(TEST_TIMES[0])))
+    streams = (stream(), harness.rewired(TEST_TIMES[0]))
+    real, fake = (tested.trained_on(dataset(rows)) for rows in streams)
+    changed = _changed(harness.state_of(real), harness.state_of(fake))
     require(
-        validation_of(real) == validation_of(fake) and not _changed(state_of(real), state_of(fake)),
+        harness.validation_of(real) == harness.validation_of(fake) and not changed,
         "With other test events it trained to other weights or another validation value. Unless "
         f"`seeds` fails too, it reads the test split. {_ONLY_PAST}",
     )
@@ -121,10 +117,10 @@ def sealed(tested: ModelUnderTest) -> None:
 
 def state(tested: ModelUnderTest) -> None:
     """Scoring changes nothing."""
-    cure = "Change state in `observe` alone; the evaluator may ask in any order, and twice."
+    fix = "Change state in `observe` alone; the evaluator may ask in any order, and twice."
 
     def made(untrained: bool) -> tuple[Model, Shard]:
-        """Training may have left nothing for one more question to change."""
+        """Builds the model. An untrained one may show a change that training has saturated."""
         model, shard = tested.before_test(stream())
         if untrained:
             model = build_model(tested.spec, shard)
@@ -138,11 +134,11 @@ def state(tested: ModelUnderTest) -> None:
         after_others, second = (_score(model, *some_queries(shard, seed)) for seed in (1, 0))
         changed = _changed(before, model.state_dict())
         changed = [key for key in changed if not (training and key.endswith(_BATCH_NORM))]
-        require(not changed, f"`score` changed {', '.join(changed)}. {cure}")
+        require(not changed, f"`score` changed {', '.join(changed)}. {fix}")
         fresh = _score(made(untrained)[0].train(training), *some_queries(shard, 1))
         require(
             tested.agree(first, second) and tested.agree(after_others, fresh),
-            f"Its scores depend on what it was asked before, so `score` keeps something. {cure}",
+            f"Its scores depend on what it was asked before, so `score` keeps something. {fix}",
         )
 
 
@@ -155,10 +151,9 @@ def batch(tested: ModelUnderTest) -> None:
             together = model.score(past, queries)
             for row, score in enumerate(together[:, 0].tolist()):
                 rows = slice(row, row + 1)
-                about = (queries.src[rows], queries.rel[rows], queries.time[rows])
-                alone = model.score(
-                    past.select(rows), Queries(*about, queries.candidates[rows, :1])
-                )
+                src, rel, time = queries.src[rows], queries.rel[rows], queries.time[rows]
+                single = Queries(src, rel, time, queries.candidates[rows, :1])
+                alone = model.score(past.select(rows), single)
                 require(
                     tested.agree(score, alone.item(), _ROUNDING),
                     f"A pair scored {score:.6g} in a batch and {alone.item():.6g} alone. Look for "
@@ -171,7 +166,7 @@ def seeds(tested: ModelUnderTest) -> None:
     """A seed gives the same result again, and another seed differs only if it says so."""
     config, data = entry_of(tested.spec.model).config, dataset(stream())
     first, other = (tested.predict(data, spec=tested.seeded(seed)).score for seed in (0, 1))
-    again = predict(tested.seeded(0), data).score
+    again = harness.predict(tested.seeded(0), data).score
     require(
         np.array_equal(first, again),
         "One seed gave two results. Draw random numbers with torch, which is seeded for you, and "
@@ -187,7 +182,7 @@ def seeds(tested: ModelUnderTest) -> None:
 def checkpoint(tested: ModelUnderTest) -> None:
     """Its checkpoint gives back the validation value that selected it."""
     data = dataset(stream())
-    selected = validation_of(tested.trained_on(data))
+    selected = harness.validation_of(tested.trained_on(data))
     restored = measure(tested.predict(data, "val"), "ap")
     require(
         tested.agree(restored, selected),
@@ -225,10 +220,12 @@ def times(tested: ModelUnderTest) -> None:
 def chance(tested: ModelUnderTest) -> None:
     """It is at chance on pure noise."""
     # 400 events a timestamp, each row twice, and each timestamp spans several optimiser steps.
-    rows = random_rows(0, events=6000, nodes=150, times=30)
-    twice = dataset_of({key: np.r_[column, column] for key, column in rows.items()}, 150, (16, 20))
+    rows = harness.random_rows(0, events=6000, nodes=150, times=30)
+    doubled = {key: np.r_[column, column] for key, column in rows.items()}
+    twice = harness.dataset_of(doubled, 150, (16, 20))
     steps = {"batch_size": 100} if "batch_size" in tested.spec.params else {}
-    predictions = predict(tested.with_params(0, **steps), twice, negatives=Negatives(count=5))
+    spec = tested.with_params(0, **steps)
+    predictions = harness.predict(spec, twice, negatives=Negatives(count=5))
     auroc = measure(predictions, "auroc") or 0
     require(
         abs(auroc - 0.5) <= 0.025,  # 3.5 standard errors
@@ -250,29 +247,24 @@ def capture(tested: ModelUnderTest) -> None:
         work = train(build_model(spec, shard), shard, eval_set, spec.validation, 0, make_pass)
         return [epoch.loss for epoch in run_to_end(work)[0].curve]
 
-    cure = (
+    fix = (
         "Change buffers in place and keep no state in Python. Where `past.fixed_shapes` is true, "
         "read no value and let no shape depend on one. Or leave `capturable` out."
     )
     try:
         replayed = losses(CapturedPasses(record))
     except CaptureError as error:
-        raise CheckFailedError(
-            f"It says `capturable`, but {error}, so it would run eagerly. {cure}"
-        ) from error
+        problem = f"It says `capturable`, but {error}, so it would run eagerly."
+        raise CheckFailedError(f"{problem} {fix}") from error
     require(
         tested.agree(replayed, losses(eager_pass), 1e-4),
-        f"Replayed as a CUDA graph would be, it trains differently. {cure}",
+        f"Replayed as a CUDA graph would be, it trains differently. {fix}",
     )
 
 
-CHECKS: dict[str, Callable[[ModelUnderTest], None]] = {
-    check.__name__: check
-    for check in (
-        *(runs, future, crowd, frozen, sealed, state, batch),
-        *(seeds, checkpoint, reset, times, chance, capture),
-    )
-}
+_IN_ORDER = [runs, future, crowd, frozen, sealed, state, batch]
+_IN_ORDER += [seeds, checkpoint, reset, times, chance, capture]
+CHECKS: dict[str, Callable[[ModelUnderTest], None]] = {check.__name__: check for check in _IN_ORDER}
 
 
 def run_checks(tested: ModelUnderTest) -> Iterator[CheckResult]:
@@ -303,7 +295,6 @@ def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
             return first == second
         return first.shape == second.shape and torch.allclose(first, second, 0, 0, equal_nan=True)
 
-    leaves = {
-        key: [tree_leaves(side.get(key)) for side in (before, after)] for key in before | after
-    }
+    keys = before | after
+    leaves = {key: (tree_leaves(before.get(key)), tree_leaves(after.get(key))) for key in keys}
     return [key for key, (a, b) in leaves.items() if len(a) != len(b) or not all(map(same, a, b))]

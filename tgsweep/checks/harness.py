@@ -1,4 +1,4 @@
-"""Small random datasets, and trials run on them in this process."""
+"""Small random datasets, and functions that run trials on them in this process."""
 
 import io
 from dataclasses import dataclass, field, replace
@@ -28,30 +28,18 @@ from tgsweep.trial.spec import Job, Outcome, TrialSpec
 
 Rows = dict[str, Any]  # the arguments of `Events.from_rows`
 NODES, TEST_TIMES = 30, range(34, 40)
-_BRIEF: dict[str, Scalar] = {"epochs": 2, "batch_size": 20, "lr": 0.01, "epoch_steps": 4}
-_NARROW: dict[str, Scalar] = {
-    "width": 8,
-    "edge_width": 6,
-    "time_width": 4,
-    "neighbors": 4,
-    "position_width": 4,
-    "projection_width": 16,
-    "channel_width": 3,
-    "length": 8,
-    "feature_neighbors": 6,
-    "entity_width": 8,
-    "actions": 6,
-    "beam": 10,
-    "walks": 30,
-    "samples": 50,
-}
+_SMALL: dict[str, Scalar] = {"epochs": 2, "batch_size": 20, "lr": 0.01, "epoch_steps": 4}
+_SMALL |= {"width": 8, "edge_width": 6, "time_width": 4, "entity_width": 8}
+_SMALL |= {"position_width": 4, "projection_width": 16, "channel_width": 3}
+_SMALL |= {"neighbors": 4, "length": 8, "feature_neighbors": 6}
+_SMALL |= {"actions": 6, "beam": 10, "walks": 30, "samples": 50}
 
 
 def small_params(config: type[ModelConfig]) -> dict[str, Scalar]:
-    """For the parameters that tgsweep declares. What a user's own mean is not known."""
+    """Values that make a model quick to train. A user's own parameters keep their defaults."""
     built_in = next(each for each in config.__mro__ if each.__module__.startswith("tgsweep."))
     known = getattr(built_in, "model_fields", {})
-    return {name: value for name, value in (_BRIEF | _NARROW).items() if name in known}
+    return {name: value for name, value in _SMALL.items() if name in known}
 
 
 def random_rows(
@@ -62,7 +50,7 @@ def random_rows(
     relations: int = 1,
     features: int = 0,
 ) -> Rows:
-    """Noise with ties, repeated rows and self-loops."""
+    """Uniformly random events, with tied times, repeated rows and self-loops."""
     random = np.random.default_rng(seed)
     return {
         "src": random.integers(nodes, size=events),
@@ -108,7 +96,7 @@ def predict(
     checkpoint: bytes | None = None,
     **protocol: Any,
 ) -> Predictions:
-    """Trains it first, unless that has been done."""
+    """Evaluates a model on a split. Without a checkpoint, the model is trained first."""
     asked = EvalProtocol.model_validate({"split": split, **protocol})
     job = Job(spec, (asked,), checkpoint or trained(spec, dataset).checkpoint, latencies=False)
     return run_to_end(stepper_of(job, dataset)).evaluations[0][1]
@@ -132,7 +120,7 @@ def dataset(rows: Rows, shift: int = 0) -> Dataset:
 
 
 def rewired(start: int) -> Rows:
-    """The usual stream, with other events from that time on."""
+    """The default stream, with other endpoints and features from time `start` on."""
     rows, other = stream(), stream(seed=1)
     late = rows["time"] >= start
     for key in ("src", "dst", "features"):
@@ -149,17 +137,17 @@ def some_queries(shard: Shard, seed: int = 0, until: int = 40) -> tuple[History,
 
 @dataclass(frozen=True)
 class ModelUnderTest:
-    """A model under test."""
+    """A model that is being checked, with a cache of its trainings."""
 
     spec: TrialSpec
-    rounding: float = 0.0  # that is forgiven where the built-in models agree bit for bit
+    rounding: float = 0.0  # the tolerance where the built-in models agree bit for bit
     _outcomes: dict[tuple[str, str], Outcome] = field(default_factory=dict, init=False)
 
     def agree(self, first: Any, second: Any, slack: float = 0.0) -> bool:
         return np.allclose(first, second, self.rounding, max(slack, self.rounding))
 
     def seeded(self, seed: int) -> TrialSpec:
-        """With dropout, if it has any."""
+        """The spec with another seed, and with dropout turned on if the model has any."""
         noisy = "dropout" in entry_of(self.spec.model).config.model_fields
         return self.with_params(seed, **{"dropout": 0.3} if noisy else {})
 
@@ -179,7 +167,7 @@ class ModelUnderTest:
         return predict(spec or self.spec, data, split, self.trained_on(data, spec).checkpoint)
 
     def before_test(self, rows: Rows) -> tuple[Model, Shard]:
-        """One training serves every stream that differs in its test split alone."""
+        """The trained model at the start of the test split. Only that split of `rows` may vary."""
         shard, usual = Shard.build(dataset(rows)), stream(features=rows["features"].shape[1])
         model = build_model(self.spec, shard)
         model.load_state_dict(state_of(self.trained_on(dataset(usual))))
@@ -189,7 +177,7 @@ class ModelUnderTest:
     def scores_by_time(
         self, rows: Rows, history: HistoryMode = "online", window: int | None = None
     ) -> dict[int, np.ndarray]:
-        """Of a third of all pairs at every test time. State is updated every `window` events."""
+        """Scores a third of all pairs at each test time, updating state every `window` events."""
         model, shard = self.before_test(rows)
         if window:
             model.config = model.config.model_copy(update={"batch_size": window})

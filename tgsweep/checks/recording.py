@@ -11,21 +11,21 @@ from tgsweep.training.capture import CaptureChecker
 
 
 class Recording(CaptureChecker):
-    """Records the operators that run within it. A replay runs no Python, only those operators,
-    with the recorded scalars and on the recorded memory. Unlike CUDA's, recording runs them too."""
+    """Records the operators that run inside this context, to replay them without Python.
+
+    A replay uses the recorded scalars and memory. Unlike CUDA capture, recording also executes.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.operators: list[tuple[Any, ...]] = []
 
-    def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = super().__torch_dispatch__(operator, types, args, kwargs)
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(op, types, args, kwargs)
         if self.obstacle:
             raise CaptureError(f"{self.obstacle} waits for the GPU")
-        if operator.namespace == "aten":
-            self.operators.append((operator, args, kwargs or {}, tree_leaves(result)))
+        if op.namespace == "aten":
+            self.operators.append((op, args, kwargs or {}, tree_leaves(result)))
         return result
 
     @torch.no_grad()
@@ -37,7 +37,7 @@ class Recording(CaptureChecker):
 
 
 def record(function: Callable[[], None]) -> Callable[[], None]:
-    """A `Capture` for the CPU."""
+    """Records a function and returns its replay. This is a `Capture` for the CPU."""
     with Recording() as recording:
         function()
     return recording.replay

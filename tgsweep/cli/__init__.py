@@ -1,4 +1,4 @@
-"""The `tgsweep` command, and what it prints."""
+"""The `tgsweep` command and its terminal output."""
 
 from tgsweep.cli.commands import app
 

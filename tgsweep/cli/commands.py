@@ -1,13 +1,14 @@
-"""The `tgsweep` command. Commands import what they need, which keeps `--help` quick."""
+"""The subcommands. Their docstrings are the help text, and lazy imports keep `--help` quick."""
 
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 import typer
+from typer import Argument, Option
 
 import tgsweep
 
@@ -23,88 +24,70 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A sweep folder.")]
 Address = Annotated[
     str | None,
-    typer.Option(
+    Option(
         metavar="RAY",
         help="A Ray head as host:port, a file for `ray up` such as cluster.yaml, or `local`. By "
         "default RAY_ADDRESS, else the cluster that this machine is a node of, else an embedded "
         "one.",
     ),
 ]
-ColumnOption = Annotated[
-    str | None, typer.Option(metavar="C", help="A name, or a position from 0.")
-]
-TimeFormat = Annotated[str | None, typer.Option(metavar="PATTERN", help="As in %d/%m/%Y.")]
-Tracking = Annotated[bool, typer.Option(help="Copy the trials to MLflow.")]
+ColumnOption = Annotated[str | None, Option(metavar="C", help="A name, or a position from 0.")]
+TimeFormat = Annotated[str | None, Option(metavar="PATTERN", help="As in %d/%m/%Y.")]
+Tracking = Annotated[bool, Option(help="Copy the trials to MLflow.")]
 
 
 @app.command()
 def launch(
     config: Annotated[
-        str,
-        typer.Argument(metavar="CONFIG", help="A YAML file, or a bundled config such as `grid`."),
+        str, Argument(metavar="CONFIG", help="A YAML file, or a bundled config such as `grid`.")
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The sweep folder; sweeps/<config name>.")
+        Path | None, Option(metavar="DIR", help="The sweep folder; sweeps/<config name>.")
     ] = None,
     data: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="FILE", help="A path, glob or known name, in place of the config's datasets."
         ),
     ] = None,
     overrides: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="As in models.tgn.params.epochs=30."),
+        Option("--set", metavar="KEY=VALUE", help="As in models.tgn.params.epochs=30."),
     ] = None,
     address: Address = None,
     mlflow: Tracking = True,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the config and data, and count the trials.")
+        bool, Option("--dry-run", help="Check the config and data, and count the trials.")
     ] = False,
     estimate: Annotated[
-        bool,
-        typer.Option("--estimate", help="A dry run that also times a few steps of each model."),
+        bool, Option("--estimate", help="A dry run that also times a few steps of each model.")
     ] = False,
     epochs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="For --estimate: where training stops.")
+        int | None, Option(min=1, metavar="N", help="For --estimate: where training stops.")
     ] = None,
 ) -> None:
     """Train, select on validation, test the winners and compare them."""
     if epochs and not estimate:
         raise typer.BadParameter("it is for --estimate; see --set", param_hint="--epochs")
-    if dry_run or estimate:
-        from tgsweep.cli.console import console
-        from tgsweep.cli.preview import print_estimate, print_plan
+    given: dict[str, Any] = {"data": data or (), "overrides": overrides or ()}
+    if not (dry_run or estimate):
+        given |= {"out": out, "address": address, "mlflow": mlflow}
+        _run(lambda listener: tgsweep.launch(config, **given, listener=listener))
+    from tgsweep.cli.console import console
+    from tgsweep.cli.preview import print_estimate, print_plan
 
-        given: dict[str, Any] = {"data": data or (), "overrides": overrides or ()}
-        with _reporting_bad_input():
-            print_plan(tgsweep.plan(config, **given))
-            if estimate:
-                from rich.text import Text
+    with _reporting_bad_input():
+        print_plan(tgsweep.plan(config, **given))
+        if estimate:
+            from rich.text import Text
 
-                with console.status("") as status:
-                    found = tgsweep.estimate(
-                        config,
-                        **given,
-                        epochs=epochs,
-                        on_timing=lambda what: status.update(Text(f"Timing {what}")),
-                    )
-                print_estimate(found, epochs)
-        return
-    _run(
-        lambda listener: tgsweep.launch(
-            config,
-            out=out,
-            data=data or (),
-            overrides=overrides or (),
-            address=address,
-            mlflow=mlflow,
-            listener=listener,
-        )
-    )
+            with console.status("") as status:
+                given["on_timing"] = lambda what: status.update(Text(f"Timing {what}"))
+                found = tgsweep.estimate(config, **given, epochs=epochs)
+            print_estimate(found, epochs)
 
 
 @app.command()
@@ -125,13 +108,9 @@ def status(folder: Folder) -> None:
 @app.command()
 def report(
     folder: Folder,
-    ties: Annotated[
-        str | None, typer.Option(help="expected, mean, optimistic or pessimistic.")
-    ] = None,
-    metric: Annotated[
-        str | None, typer.Option(help="mrr, hits@1, hits@3, hits@10, auroc or ap.")
-    ] = None,
-    pdf: Annotated[bool, typer.Option("--pdf", help="Write the figures as PDF too.")] = False,
+    ties: Annotated[str | None, Option(help="expected, mean, optimistic or pessimistic.")] = None,
+    metric: Annotated[str | None, Option(help="mrr, hits@1, hits@3, hits@10, auroc or ap.")] = None,
+    pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
 ) -> None:
     """Rebuild report.html, the tables and the figures, also for an unfinished sweep."""
     with _reporting_bad_input():
@@ -144,19 +123,19 @@ def report(
 
 @app.command()
 def inspect(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A path, glob or known name.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A path, glob or known name.")],
     src: ColumnOption = None,
     dst: ColumnOption = None,
     time: ColumnOption = None,
     rel: ColumnOption = None,
-    bipartite: Annotated[bool | None, typer.Option("--bipartite/--no-bipartite")] = None,
-    undirected: Annotated[bool | None, typer.Option("--undirected/--directed")] = None,
+    bipartite: Annotated[bool | None, Option("--bipartite/--no-bipartite")] = None,
+    undirected: Annotated[bool | None, Option("--undirected/--directed")] = None,
     time_format: TimeFormat = None,
     feature: Annotated[
-        list[str] | None, typer.Option(metavar="C", help="An edge feature; may be repeated.")
+        list[str] | None, Option(metavar="C", help="An edge feature; may be repeated.")
     ] = None,
-    node_features: Annotated[list[str] | None, typer.Option(metavar="FILE")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    node_features: Annotated[list[str] | None, Option(metavar="FILE")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how a dataset is read, and what it holds."""
     import json
@@ -175,11 +154,10 @@ def inspect(
         "features": list(map(place, feature)) if feature else None,
         "node_features": node_features or None,
     }
+    given = {key: value for key, value in options.items() if value is not None}
     with _reporting_bad_input():
         try:
-            found = tgsweep.inspect(
-                file, **{key: each for key, each in options.items() if each is not None}
-            )
+            found = tgsweep.inspect(file, **given)
         except tgsweep.InputError as error:
             raise tgsweep.InputError(_with_options(str(error))) from error
     if as_json:
@@ -190,9 +168,9 @@ def inspect(
 
 @app.command()
 def check(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A name, or file.py:Class.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A name, or file.py:Class.")],
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of its parameters.")
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of its parameters.")
     ] = None,
 ) -> None:
     """Test a model for leaks, batch independence, state and seeds. Exit status 1 if it fails."""
@@ -209,21 +187,21 @@ def check(
 def predict(
     folder: Folder,
     sources: Annotated[
-        list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Ids; by default all.")
+        list[str] | None, Argument(metavar="[SOURCE]...", help="Ids; by default all.")
     ] = None,
-    k: Annotated[int, typer.Option("--top", "-k", help="Partners for each source.")] = 10,
-    model: Annotated[str | None, typer.Option(help="By default the best on validation.")] = None,
-    dataset: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    seed: Annotated[int | None, typer.Option(help="By default the best on validation.")] = None,
-    rel: Annotated[str | None, typer.Option(help="The relation, if there are several.")] = None,
+    k: Annotated[int, Option("--top", "-k", help="Partners for each source.")] = 10,
+    model: Annotated[str | None, Option(help="By default the best on validation.")] = None,
+    dataset: Annotated[str | None, Option(help="Needed if there are several.")] = None,
+    seed: Annotated[int | None, Option(help="By default the best on validation.")] = None,
+    rel: Annotated[str | None, Option(help="The relation, if there are several.")] = None,
     after: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Newer events, laid out as the dataset's.")
+        str | None, Option(metavar="FILE", help="Newer events, laid out as the dataset's.")
     ] = None,
-    time: Annotated[str | None, typer.Option(help="By default just after the last event.")] = None,
+    time: Annotated[str | None, Option(help="By default just after the last event.")] = None,
     time_format: TimeFormat = None,
-    only_new: Annotated[bool, typer.Option("--new", help="Leave out earlier partners.")] = False,
+    only_new: Annotated[bool, Option("--new", help="Leave out earlier partners.")] = False,
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write CSV; - for standard output.")
+        str | None, Option(metavar="FILE", help="Write CSV; - for standard output.")
     ] = None,
 ) -> None:
     """Give the likeliest next partners of some sources, from the selected model."""
@@ -249,7 +227,7 @@ def predict(
 def list_(
     what: Annotated[
         str | None,
-        typer.Argument(help="models, datasets, probes or configs; or a model, for its parameters."),
+        Argument(help="models, datasets, probes or configs; or a model, for its parameters."),
     ] = None,
 ) -> None:
     """Show all that a config can name."""
@@ -267,7 +245,7 @@ def list_(
 
 
 def _with_options(message: str) -> str:
-    """A message names the settings of a config, which `inspect` takes as options."""
+    """Appends the options of `inspect` that stand for the config keys in an error message."""
     options = {
         "`columns": "--src, --dst, --time and --rel",
         "`bipartite": "--bipartite",
@@ -277,7 +255,8 @@ def _with_options(message: str) -> str:
     return message + (f". Here, use {'; '.join(named)}" if named else "")
 
 
-def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> None:
+def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> NoReturn:
+    """Runs a sweep with live progress, prints its results, and exits."""
     from tgsweep.cli.live import LiveDisplay
 
     display = LiveDisplay()
@@ -286,14 +265,12 @@ def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> None:
         with _reporting_bad_input(), display:
             sweep = start(display)
     except (KeyboardInterrupt, SystemExit, OSError, tgsweep.ClusterError) as stop:
-        cause = (
-            f": {getattr(stop, 'strerror', None) or stop}" if isinstance(stop, Exception) else ""
-        )
+        cause, code = "", 130 if isinstance(stop, KeyboardInterrupt) else 143
+        if isinstance(stop, Exception):
+            cause, code = f": {getattr(stop, 'strerror', None) or stop}", 1
         command = display.folder.resume_command if display.folder else "the same command"
         typer.echo(f"Stopped{cause}. Finished trials are kept; continue with: {command}", err=True)
-        raise typer.Exit(
-            1 if cause else 130 if isinstance(stop, KeyboardInterrupt) else 143
-        ) from stop
+        raise typer.Exit(code) from stop
 
     from tgsweep.cli.leaderboard import print_leaderboards
     from tgsweep.cli.summary import print_failures

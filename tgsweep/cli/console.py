@@ -1,4 +1,4 @@
-"""What the command prints."""
+"""The console that all commands print to."""
 
 from rich.console import Console
 
@@ -7,5 +7,5 @@ console = Console(markup=False, highlight=False, emoji=False)
 
 
 def say(text: str, style: str | None = None) -> None:
-    """Left for the terminal to wrap, so that a command in it can be copied."""
+    """Prints a line and lets the terminal wrap it, so that a command in it can be copied."""
     console.print(text, style=style, soft_wrap=True)

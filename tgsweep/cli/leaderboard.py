@@ -1,14 +1,18 @@
-"""The table that a sweep ends with: test results, by dataset and protocol."""
+"""Prints the results that a sweep ends with: leaderboards and the probes' scorecard."""
+
+import pandas as pd
 
 from tgsweep.cli.console import console, say
-from tgsweep.cli.scorecard import print_scorecard
 from tgsweep.cli.summary import plain_table
 from tgsweep.evaluation.slices import THIN
 from tgsweep.reduce.leaderboards import Leaderboard, boards
+from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reduce.tables import Tables
 from tgsweep.store.contents import Contents
 from tgsweep.store.schema import REPORT
+
+_MODELS_ACROSS = 4  # in one table of the scorecard
 
 
 def print_leaderboards(contents: Contents, tables: Tables) -> None:
@@ -18,38 +22,43 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
         say(f"\n{board.dataset}, test, negatives: {board.negatives} ({conditions})", "bold")
         if board.models:
             _print_board(board)
-        if board.left_out:
-            say(
-                "Left out, for lack of results on some of the datasets: "
-                f"{', '.join(board.left_out)}"
-            )
+        if left_out := ", ".join(board.left_out):
+            say(f"Left out, for lack of results on some of the datasets: {left_out}")
     if shown:
         say(
             "\n± is the s.d. over runs. p: permutation test against the top model, Holm-adjusted; "
             f"* p ≤ {ALPHA}."
         )
-    print_scorecard(tables.scorecard)
-    say(
-        f"Open {contents.folder.shown_path / REPORT}; its tables are beside it, and the runs in "
-        "`mlflow ui`."
-    )
+    if not tables.scorecard.empty:
+        _print_scorecard(tables.scorecard)
+    report = contents.folder.shown_path / REPORT
+    say(f"Open {report}; its tables are beside it, and the runs in `mlflow ui`.")
+
+
+def _print_scorecard(scorecard: pd.DataFrame) -> None:
+    cells = verdicts(scorecard)
+    say(f"\n{caption_of(scorecard)}", "bold")
+    for start in range(0, cells.shape[1], _MODELS_ACROSS):
+        shown = cells.iloc[:, start : start + _MODELS_ACROSS]
+        table = plain_table("probe", *shown.columns)
+        for probe, *row in shown.itertuples():
+            if any(row):
+                table.add_row(probe, *row)
+        console.print(table, "", sep="\n")
+    for note in notes_on(scorecard):
+        say(note)
 
 
 def _print_selections(contents: Contents) -> None:
     for cell in contents.cells:
-        if (
-            not cell.case
-            and cell.selected is not None
-            and (params := cell.configurations[cell.selected].params)
-        ):
+        if not cell.case and (params := cell.selected_params):
             chosen = ", ".join(
                 f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
                 for name, value in params.items()
             )
             say(f"Selected on validation for {cell.model} on {cell.dataset.title}: {chosen}")
-    if dense := [
-        f"{cell.model} on {cell.dataset.title}" for cell in contents.cells if cell.too_dense
-    ]:
+    dense = [f"{cell.model} on {cell.dataset.title}" for cell in contents.cells if cell.too_dense]
+    if dense:
         say(
             f"Not ranked against all nodes, which would take long: {', '.join(dense)}. "
             "Add --set evaluation.max_dense_pairs=null to do so; nothing is retrained."
@@ -61,31 +70,24 @@ def _print_board(board: Leaderboard) -> None:
     slices = [name for name in counts if name != "all"]
     tests = {model: test for model in board.models if (test := board.against_leader(model))}
 
-    def spelt(metric: str, name: str, model: str) -> str:
+    def formatted(metric: str, name: str, model: str) -> str:
         if (score := board.scores.get((metric, name, model))) is None:
             return ""
         return f"{score.mean:.4f}" + f" ± {score.sd:.3f}" * (name == "all" and score.runs > 1)
 
-    table = plain_table(
-        "model",
-        f"{lead}\nn={counts['all']:,}",
-        "p",
-        *["of oracle"] * bool(board.shares),
-        *(
-            f"{name.replace('_pair', '')}\nn={counts[name]:,}{'†' if counts[name] < THIN else ''}"
-            for name in slices
-        ),
-        *others,
-    )
+    header = ["model", f"{lead}\nn={counts['all']:,}", "p", *["of oracle"] * bool(board.shares)]
+    for name in slices:
+        header += [f"{name.replace('_pair', '')}\nn={counts[name]:,}{'†' * (counts[name] < THIN)}"]
+    table = plain_table(*header, *others)
     for model in board.models:
         p = tests[model]["p_adjusted"] if model in tests else None
         table.add_row(
             model + " (reference)" * (model in board.references),
-            spelt(lead, "all", model),
+            formatted(lead, "all", model),
             "" if p is None else f"{p:.3f}" + ("*" if p <= ALPHA else " "),
             *([f"{board.shares[model]:.1%}"] if board.shares else []),
-            *(spelt(lead, name, model) for name in slices),
-            *(spelt(metric, "all", model) for metric in others),
+            *(formatted(lead, name, model) for name in slices),
+            *(formatted(metric, "all", model) for metric in others),
         )
     console.print(table)
     if min(counts.values()) < THIN:

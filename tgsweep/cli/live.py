@@ -14,6 +14,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class LiveDisplay(Listener):
+    """Shows a sweep's messages and progress on the console."""
+
     def __init__(self) -> None:
         self.folder: SweepFolder | None = None
         self._bar = bars.Progress(
@@ -22,7 +24,7 @@ class LiveDisplay(Listener):
             console=console,
             refresh_per_second=2,
         )
-        self._eval_set = self._bar.add_task("")
+        self._task = self._bar.add_task("")
         self._last_line = (0.0, "")
 
     def __enter__(self) -> Self:
@@ -50,9 +52,7 @@ class LiveDisplay(Listener):
         left = progress.seconds_left
         estimate = "" if not left else f", {timedelta(seconds=round(left))} left"
         if console.is_terminal:
-            self._bar.update(
-                self._eval_set, description=text + estimate, completed=ended, total=total
-            )
+            self._bar.update(self._task, description=text + estimate, completed=ended, total=total)
             self._bar.start()
         elif text != self._last_line[1] and (
             ended == total or time.monotonic() - self._last_line[0] > _SECONDS_BETWEEN_LINES

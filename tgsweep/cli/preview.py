@@ -1,4 +1,4 @@
-"""What the commands that run no sweep print."""
+"""The output of the commands that run no sweep, such as `inspect`, `check` and `predict`."""
 
 from datetime import timedelta
 from numbers import Integral
@@ -17,20 +17,16 @@ if TYPE_CHECKING:
 
 
 def print_frame(frame: "pd.DataFrame", names: int) -> None:
-    def spelt(value: Any) -> str:
+    def formatted(value: Any) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
-        return (
-            f"{value:,}"
-            if isinstance(value, Integral)
-            else f"{value:.5g}"
-            if isinstance(value, float)
-            else value
-        )
+        if isinstance(value, Integral):
+            return f"{value:,}"
+        return f"{value:.5g}" if isinstance(value, float) else value
 
     table = plain_table(*frame.columns, names=names)
     for row in frame.to_dict("records"):
-        table.add_row(*map(spelt, row.values()))
+        table.add_row(*map(formatted, row.values()))
     console.print(table)
 
 

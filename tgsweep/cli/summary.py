@@ -1,4 +1,4 @@
-"""Trial counts: of a plan, and of a sweep folder."""
+"""Prints the trial counts and failures of a sweep folder."""
 
 from collections import Counter, defaultdict
 from datetime import timedelta
@@ -7,13 +7,13 @@ from rich import box
 from rich.table import Table
 
 from tgsweep.cli.console import console, say
-from tgsweep.store.contents import Contents, Trial
+from tgsweep.store.contents import Contents
 
 _CAUSES_SHOWN = 5
 
 
 def plain_table(*headers: str, names: int = 1) -> Table:
-    """The first `names` columns hold text, and the rest numbers."""
+    """An empty table whose first `names` columns hold text, and the rest numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for place, header in enumerate(headers):
         table.add_column(header, justify="left" if place < names else "right", overflow="fold")
@@ -47,11 +47,8 @@ def print_status(contents: Contents) -> None:
 
 
 def print_failures(contents: Contents) -> None:
-    causes: dict[str, list[Trial]] = defaultdict(list)
-    for trial in contents.trials:
-        if trial.record and trial.record.error:
-            causes[trial.record.cause].append(trial)
-    for cause, trials in sorted(causes.items(), key=lambda item: -len(item[1]))[:_CAUSES_SHOWN]:
+    causes = contents.failures()
+    for cause, trials in causes[:_CAUSES_SHOWN]:
         models = ", ".join(dict.fromkeys(trial.cell.model for trial in trials))
         say(f"{len(trials)} failed ({models}): {cause}", "red")
         say(f"  traceback: {contents.folder.shown_path / 'trials' / trials[0].id}.json")

@@ -1,1 +1,1 @@
-"""From a sweep folder to tables and significance tests."""
+"""Result tables and significance tests, computed from a sweep folder."""

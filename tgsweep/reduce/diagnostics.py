@@ -1,4 +1,4 @@
-"""The tables beside the metrics: trials, costs, calibration and how novel the data is."""
+"""The rows of trials.csv, costs.csv, calibration.csv and novelty.csv."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tgsweep.evaluation.calibration import Bin, calibrate
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import HARD_NEGATIVES, EvalProtocol
 from tgsweep.evaluation.slices import time_buckets
-from tgsweep.reduce.results import RUN_COLUMNS, Row, describe_run
+from tgsweep.reduce.results import RUN_COLUMNS, Row, describe_run, describe_trial
 from tgsweep.store.contents import Trial
 from tgsweep.store.schema import DatasetEntry
 from tgsweep.trial.spec import GpuUsage
@@ -26,29 +26,14 @@ COST_COLUMNS = [
     *RUN_COLUMNS,
     *"queries_per_second latency_p50_ms latency_p99_ms peak_memory_mb device trial".split(),
 ]
-CALIBRATION_COLUMNS = [
-    *RUN_COLUMNS,
-    "prior",
-    "prevalence",
-    "brier",
-    *Bin._fields,
-    "refused",
-    "trial",
-]
+CALIBRATION_COLUMNS = [*RUN_COLUMNS, "prior", "prevalence", "brier", *Bin._fields]
+CALIBRATION_COLUMNS += ["refused", "trial"]
 NOVELTY_COLUMNS = "dataset data_seed split time events pairs new_by_events new_by_pairs".split()
 
 
 def trial_row(trial: Trial) -> Row:
-    row: Row = {
-        "trial": trial.id,
-        "dataset": trial.cell.dataset.name,
-        "data_seed": trial.cell.dataset.data_seed,
-        "model": trial.cell.model,
-        "seed": trial.seed,
-        "state": trial.state,
-        "selected": trial.selected,
-        "params": json.dumps(trial.configuration.params),
-    }
+    row = describe_trial(trial) | {"state": trial.state, "selected": trial.selected}
+    row["params"] = json.dumps(trial.configuration.params)
     if record := trial.record:
         row["error"] = record.cause or None
         if record.training_usage:
@@ -81,7 +66,7 @@ def calibration_rows(
     own = evaluation.prevalence
     priors = {"sampled": (own, true / (true + false)) if own else None}
     if prevalence is not None:
-        # A heuristic is fitted to no mix, so its scores are taken at even odds.
+        # A heuristic has no training ratio of negatives, so its scores are taken at even odds.
         params = trial.record.spec.params
         ratio = float(params.get("negative_ratio") or 1)
         if protocol.negatives.sampler != "random" or params.get("negatives", "random") != "random":
@@ -101,8 +86,10 @@ def calibration_rows(
 def novelty_rows(
     entry: DatasetEntry, dataset: Dataset, buckets: int | Literal["timestamp"]
 ) -> Iterator[Row]:
-    """The share of pairs that no earlier timestamp holds, of a timestamp's distinct pairs and of
-    its events. A bucket adds up its timestamps."""
+    """Yields, per time bucket, the share of events and of distinct pairs that are new.
+
+    A pair is new if no earlier timestamp holds it. A bucket adds up its timestamps' counts.
+    """
     events = dataset.events
     pair = np.unique(events.src * entry.nodes + events.dst, return_inverse=True)[1]
     order = np.sort(pair * len(events) + np.arange(len(events))) % len(events)

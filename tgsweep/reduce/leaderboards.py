@@ -1,4 +1,4 @@
-"""The test results of one dataset under one protocol, ranked: what a leaderboard shows."""
+"""Leaderboards, which both the report and the terminal show."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _KEY = ["dataset", "negatives", "history", "filter"]
 
 
 class Score(NamedTuple):
+    """A metric's mean and standard deviation over runs."""
+
     mean: float
     sd: float  # NaN for a single run
     runs: int
@@ -25,21 +27,28 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """The test results of one dataset under one protocol, ranked."""
+
     dataset: str
     negatives: str
     history: str
     filter: str
-    conditions: list[str]  # the rest of its protocol, in words
+    conditions: list[str]  # the rest of the protocol, in words
     metrics: list[str]  # the first ranks the models
     models: list[str]  # the best first
-    references: set[str]  # among them, which are no competitors
+    references: set[str]  # the oracles' labels; they are shown but do not compete
     left_out: list[str]  # for lack of results on some generation seeds
     scores: dict[tuple[str, str, str], Score]  # by metric, slice and model
-    runs: dict[str, list[float]]  # their values of the first metric, by model
+    runs: dict[str, list[float]]  # each run's value of the first metric, by model
     counts: dict[str, int]  # queries in each standard slice that has any
-    shares: dict[str, float]  # of the oracle
+    shares: dict[str, float]  # of the oracle's value, by model
     tests: dict[tuple[str, str], dict[str, Any]]  # of the first metric, under both orders of a pair
-    filled: float
+    filled: float  # the share of negatives that are random because their pool ran short
+
+    @property
+    def protocol(self) -> str:
+        rivals = "all nodes" if self.negatives == "all" else f"{self.negatives} negatives"
+        return ", ".join([f"against {rivals}", *self.conditions])
 
     @property
     def competitors(self) -> list[str]:
@@ -56,7 +65,7 @@ class Leaderboard:
 
 
 def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Iterator[Leaderboard]:
-    """Under the first tie rule and average. `metric` ranks each board that has it."""
+    """Yields all leaderboards, under the first tie rule and average, by `metric` if present."""
     config, averaging = tables.evaluation, tables.evaluation.averaging[0]
     rules = {entry.name: config.ties_for(entry.official)[0] for entry in contents.manifest.datasets}
 
@@ -67,9 +76,8 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
     results = tables.results
     results = shown(results[(results["split"] == "test") & results["slice"].isin(STANDARD_SLICES)])
     comparisons = shown(tables.comparisons[tables.comparisons["slice"] == "all"])
-    comparisons = comparisons[
-        [*_KEY, "metric", "model_a", "model_b", "p_adjusted", "too_few", "unit"]
-    ]
+    columns = [*_KEY, "metric", "model_a", "model_b", "p_adjusted", "too_few", "unit"]
+    comparisons = comparisons[columns]
     tested = comparisons.groupby([*_KEY, "metric"], sort=False).indices
     for key, rows in results.groupby(_KEY, sort=False):
         dataset, negatives, history, applied = map(str, key)

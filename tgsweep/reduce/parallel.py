@@ -1,14 +1,14 @@
-"""Spreading a large sweep's reduction and drawing over this machine's cores."""
+"""Runs a large sweep's reduction and plotting on several of this machine's cores."""
 
 from collections.abc import Callable, Sequence
 
 _MOST_PROCESSES = 8
-_WORTH_IT = 4.0  # seconds of work; a process takes over one to start
+_MIN_SECONDS = 4.0  # of work; starting a process takes over a second
 
 
 def run_parallel[Result](calls: Sequence[Callable[[], Result]], seconds: float) -> list[Result]:
-    """Their results, in order. `seconds` is a guess at the time that they would take in turn."""
-    if seconds < _WORTH_IT or len(calls) < 2:
+    """Returns the calls' results in order. `seconds` estimates their total serial time."""
+    if seconds < _MIN_SECONDS or len(calls) < 2:
         return [call() for call in calls]
     from joblib import Parallel, cpu_count
 

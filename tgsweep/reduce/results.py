@@ -1,19 +1,13 @@
-"""results.csv: every metric of every selected run, with the protocol that it carries."""
+"""The rows of results.csv: every metric of every selected run, with its protocol."""
 
 from collections.abc import Iterator
 from itertools import chain, product
 from typing import Any
 
+from tgsweep.evaluation import slices
 from tgsweep.evaluation.metrics import POOLED_METRICS, RANK_METRICS, measure
 from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import Averaging, EvalProtocol, EvaluationConfig, Metric, Ties
-from tgsweep.evaluation.slices import (
-    THIN,
-    relation_slices,
-    signal_slices,
-    standard_slices,
-    time_slices,
-)
 from tgsweep.graph.truth import Truth
 from tgsweep.protocols import PROTOCOLS
 from tgsweep.store.contents import Trial
@@ -28,21 +22,22 @@ COLUMNS = [
 ]
 
 
+def describe_trial(trial: Trial) -> Row:
+    dataset = {"dataset": trial.cell.dataset.name, "data_seed": trial.cell.dataset.data_seed}
+    return {"trial": trial.id, **dataset, "model": trial.cell.model, "seed": trial.seed}
+
+
 def describe_run(trial: Trial, protocol: EvalProtocol) -> Row:
     assert trial.record
     evaluation = trial.record.evaluations[protocol.key]
     return {
-        "dataset": trial.cell.dataset.name,
-        "data_seed": trial.cell.dataset.data_seed,
-        "model": trial.cell.model,
-        "seed": trial.seed,
+        **describe_trial(trial),
         "protocol": trial.record.spec.protocol,
         "split": protocol.split,
         "history": protocol.history,
         "negatives": protocol.negatives.label,
         "filter": protocol.filter,
         "filled": evaluation.filled,
-        "trial": trial.id,
         "data_checksum": trial.record.spec.data,
         "negatives_checksum": evaluation.negatives_checksum,
     }
@@ -56,15 +51,15 @@ def result_rows(
     truth: Truth | None,
 ) -> Iterator[Row]:
     run, dataset = describe_run(trial, protocol), trial.cell.dataset
-    run["asked"] = protocol  # no column, but the way back to a row's predictions
+    run["eval_protocol"] = protocol  # not a column; comparisons load a row's predictions with it
     by_time = config.by_time
     if truth and not by_time:
         by_time = "timestamp" if len(truth.signal) <= _MOST_TIMESTAMPS else _TIME_BUCKETS
-    slices = chain(
-        standard_slices(predictions),
-        signal_slices(predictions, truth.signal) if truth else (),
-        time_slices(predictions, by_time, dataset.ticks_per_unit) if by_time else (),
-        relation_slices(predictions, dataset.relations) if config.by_relation else (),
+    parts = chain(
+        slices.standard_slices(predictions),
+        slices.signal_slices(predictions, truth.signal) if truth else (),
+        slices.time_slices(predictions, by_time, dataset.ticks_per_unit) if by_time else (),
+        slices.relation_slices(predictions, dataset.relations) if config.by_relation else (),
     )
     pooling: Averaging = PROTOCOLS[run["protocol"]].pooling
     measures: list[tuple[Ties, Averaging, Metric]] = [
@@ -72,8 +67,8 @@ def result_rows(
         # These pool all pairs, and have one way of treating ties.
         *(("expected", pooling, metric) for metric in POOLED_METRICS if predictions.sampled),
     ]
-    for name, part in slices:
-        about = {"count": len(part), "thin": len(part) < THIN, "rivals": part.rivals.mean()}
+    for name, part in parts:
+        about = {"count": len(part), "thin": len(part) < slices.THIN, "rivals": part.rivals.mean()}
         for ties, averaging, metric in measures:
             if (value := measure(part, metric, ties, averaging)) is not None:
                 measured = {"ties": ties, "averaging": averaging, "metric": metric, "value": value}

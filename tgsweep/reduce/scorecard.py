@@ -1,4 +1,4 @@
-"""probes.csv, with every exam's readings, and scorecard.csv, with the verdicts drawn from them."""
+"""The rows of probes.csv (measurements) and scorecard.csv (the verdicts drawn from them)."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,11 @@ import pandas as pd
 
 from tgsweep.probes.base import CaseResult, Probe
 from tgsweep.probes.catalog import PROBES, ProbeTask
-from tgsweep.probes.measurement import Measurement
 from tgsweep.protocols import PROTOCOLS
 from tgsweep.reduce.results import Row
 from tgsweep.store.contents import Contents
 
-READING_COLUMNS = [
+MEASUREMENT_COLUMNS = [
     *"probe dataset data_seed variant size model seed protocol".split(),
     *"phase group measure value pairs trial".split(),
 ]
@@ -22,8 +21,8 @@ COLUMNS = (
 )
 
 
-def reading_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str], bool]]:
-    """Also whether each model has finished each probe. One that has not gets no rows for it."""
+def measurement_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str], bool]]:
+    """The rows of finished probes, and whether each (model, probe) is finished."""
     rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
     finished: dict[tuple[str, str], bool] = {}
     for cell in contents.cells:
@@ -35,13 +34,9 @@ def reading_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str], b
         about = case.model_dump(exclude={"params"}) | {"data_seed": cell.dataset.data_seed}
         about |= {"model": cell.model, "protocol": contents.manifest.config["protocol"]}
         for run in runs:
-            measurements: list[Measurement] = contents.folder.measurements(
-                run.id, probe_task
-            ).listed()
-            rows[key] += (
-                {**about, "seed": run.seed, "trial": run.id, **each._asdict()}
-                for each in measurements
-            )
+            found = contents.folder.measurements(run.id, probe_task).listed()
+            about |= {"seed": run.seed, "trial": run.id}
+            rows[key] += (about | each._asdict() for each in found)
     return [row for key, own in rows.items() if finished[key] for row in own], finished
 
 
@@ -59,7 +54,7 @@ def scorecard_rows(
 
 
 def judge(probe: type[Probe], measurements: Sequence[Row]) -> Row:
-    """The mean over graphs of the mean over their training seeds, and how far those differ."""
+    """Judges a model by the probe's statistic, averaged over training seeds, then over graphs."""
     measures = {row["measure"] for row in measurements}
     measure = next((each for each in probe.statistics if each in measures), None)
     runs: dict[tuple[str, int | None, int | None], list[CaseResult]] = defaultdict(list)
@@ -72,12 +67,9 @@ def judge(probe: type[Probe], measurements: Sequence[Row]) -> Row:
         if (value := probe.judge(results)) is not None:
             graphs[dataset, data_seed].append(value)
     if measure is None or not graphs:
-        note = (
-            "the graphs have too few pairs to ask about"
-            if measurements or not probe.needs_probabilities
-            else "its scores are not probabilities"
-        )
-        return {"verdict": "n/a", "note": note}
+        if probe.needs_probabilities and not measurements:
+            return {"verdict": "n/a", "note": "its scores are not probabilities"}
+        return {"verdict": "n/a", "note": "the graphs have too few pairs to ask about"}
     means, values = list(map(fmean, graphs.values())), [v for each in graphs.values() for v in each]
     within = [variance(each) for each in graphs.values() if len(each) > 1]
     verdict = probe.verdict(fmean(means))
@@ -93,14 +85,11 @@ def judge(probe: type[Probe], measurements: Sequence[Row]) -> Row:
 
 
 def verdicts(scorecard: pd.DataFrame) -> pd.DataFrame:
-    """Each with its statistic, by probe and model."""
-    cells = scorecard["verdict"] + [
-        f" {each:.2f}" * pd.notna(each) for each in scorecard["value"].astype(float)
-    ]
-    table = scorecard.assign(cell=cells).pivot(index="probe", columns="model", values="cell")
-    return table.reindex(
-        index=scorecard["probe"].unique(), columns=scorecard["model"].unique()
-    ).fillna("")
+    """A probe-by-model table whose cells hold the verdict and its statistic."""
+    values = [f" {each:.2f}" * pd.notna(each) for each in scorecard["value"].astype(float)]
+    cells = scorecard.assign(cell=scorecard["verdict"] + values)
+    table = cells.pivot(index="probe", columns="model", values="cell")
+    return table.reindex(index=cells["probe"].unique(), columns=cells["model"].unique()).fillna("")
 
 
 def caption_of(scorecard: pd.DataFrame) -> str:

@@ -14,11 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 ALPHA = 0.05
-MAX_EXACT = 20_000  # arrangements; beyond that, as many are drawn at random
-_AT_ONCE = 256  # tests, which bounds the memory
+MAX_EXACT = 20_000  # arrangements; a larger design draws this many at random
+_AT_ONCE = 256  # tests per matrix product, which bounds the memory
 
 
 class Test(NamedTuple):
+    """The result of one permutation test."""
+
     difference: float
     low: float  # of the 1 - ALPHA interval; infinite with too few observations
     high: float
@@ -28,25 +30,24 @@ class Test(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Observations, and a design that many share."""
+    """The observations of one test, with its design: either `blocks` or `weights`."""
 
-    blocks: tuple[tuple[int, int], ...]  # runs on each side, to exchange; or else
-    weights: tuple[float, ...]  # of differences, whose signs to flip
+    blocks: tuple[tuple[int, int], ...]  # two-sample: the number of runs on each side, by block
+    weights: tuple[float, ...]  # paired: the weight of each difference
     values: Sequence[float]
 
 
 def two_sample_design(
     first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]
 ) -> Sample:
-    """Exchanges runs between the two sides within each block. Blocks count equally."""
-    blocks = tuple((len(a), len(b)) for a, b in zip(first, second, strict=True))
-    return Sample(
-        blocks, (), [each for a, b in zip(first, second, strict=True) for each in (*a, *b)]
-    )
+    """A test that exchanges runs between the two sides within each block. Blocks count equally."""
+    blocks = list(zip(first, second, strict=True))
+    sizes = tuple((len(a), len(b)) for a, b in blocks)
+    return Sample(sizes, (), [value for a, b in blocks for value in (*a, *b)])
 
 
 def paired_design(differences: Sequence[float], weights: Sequence[float] | None = None) -> Sample:
-    """For differences that are symmetric about zero if the two sides are alike."""
+    """A sign-flip test, for differences that are symmetric about zero under the null."""
     return Sample((), (1.0,) * len(differences) if weights is None else tuple(weights), differences)
 
 
@@ -54,12 +55,8 @@ def permute(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]])
     return run_tests([two_sample_design(first, second)])[0]
 
 
-def flip_signs(differences: Sequence[float], weights: Sequence[float] | None = None) -> Test:
-    return run_tests([paired_design(differences, weights)])[0]
-
-
 def run_tests(samples: Sequence[Sample]) -> list[Test]:
-    """Those of one design take one matrix product."""
+    """Tests each sample. Samples with the same design share one matrix product."""
     designs, tests = defaultdict(list), dict[int, Test]()
     for place, (blocks, weights, _) in enumerate(samples):
         designs[blocks, weights, place // _AT_ONCE].append(place)
@@ -77,7 +74,7 @@ def run_tests(samples: Sequence[Sample]) -> list[Test]:
 
 
 def holm(p: np.ndarray) -> np.ndarray:
-    """Adjusted so that the chance of any false rejection in the family is at most the level."""
+    """Holm-adjusted p-values, which bound the chance of any false rejection in the family."""
     order = np.argsort(p, kind="stable")
     adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
@@ -85,9 +82,11 @@ def holm(p: np.ndarray) -> np.ndarray:
 
 
 def _invert(statistics: np.ndarray, slopes: np.ndarray, exact: bool) -> list[Test]:
-    """[tests, arrangements], of which the first was observed. Taking d off the first side lowers a
-    statistic by d times its slope, so each passes the observed one at a single d, and the tails
-    are counts."""
+    """Computes p-values and intervals from `statistics` [tests, arrangements].
+
+    The first arrangement is the observed one. Subtracting d from the first side lowers a statistic
+    by d times its slope, so each crosses the observed one at a single d, and the tails are counts.
+    """
     total, moved = len(slopes), slopes < 1 - 1e-9
     unmoved = total - int(moved.sum())
     crossings = (statistics[:, :1] - statistics[:, moved]) / (1 - slopes[moved])
@@ -98,9 +97,7 @@ def _invert(statistics: np.ndarray, slopes: np.ndarray, exact: bool) -> list[Tes
         bounds = np.partition(crossings, ends)[:, ends]
     found = np.column_stack([statistics[:, 0], bounds, (2 * tails / total).clip(max=1)])
     floor = min(1.0, 2 * unmoved / total)
-    return [
-        Test(difference, low, high, p, floor, exact) for difference, low, high, p in found.tolist()
-    ]
+    return [Test(gap, low, high, p, floor, exact) for gap, low, high, p in found.tolist()]
 
 
 @lru_cache(maxsize=16)

@@ -1,4 +1,4 @@
-"""The reducer: a sweep folder in, its tables out. Nothing is trained or scored here."""
+"""Computes a sweep's tables from its stored predictions. Nothing is trained or scored here."""
 
 import gc
 import re
@@ -30,39 +30,36 @@ _NAME_COLUMNS = "dataset dataset_a dataset_b model model_a model_b error src rel
 
 @dataclass(frozen=True)
 class Tables:
-    """Each table is also a CSV file of the same name in the sweep folder."""
+    """The results of a sweep. Each table is also a CSV file of that name in the sweep folder."""
 
-    results: pd.DataFrame
-    trials: pd.DataFrame
-    comparisons: pd.DataFrame
-    variants: pd.DataFrame
-    calibration: pd.DataFrame
-    costs: pd.DataFrame
-    novelty: pd.DataFrame
-    scorecard: pd.DataFrame
-    probes: pd.DataFrame
-    evaluation: EvaluationConfig  # that they were cut under
+    results: pd.DataFrame  # every metric of every selected run, by protocol and slice
+    trials: pd.DataFrame  # each trial's parameters, state, validation value and training cost
+    comparisons: pd.DataFrame  # significance tests between models on one dataset
+    variants: pd.DataFrame  # significance tests of one model between variants of a dataset
+    calibration: pd.DataFrame  # Brier scores and reliability bins on the test split
+    costs: pd.DataFrame  # throughput, latency and memory on the test split
+    novelty: pd.DataFrame  # the share of new pairs in each dataset over time
+    scorecard: pd.DataFrame  # each model's verdict on each probe
+    probes: pd.DataFrame  # the measurements behind the verdicts
+    evaluation: EvaluationConfig  # the settings that the tables were computed under
 
     def files(self) -> dict[str, bytes]:
         return {f"{name}.csv": as_csv(getattr(self, name)) for name in TABLES}
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    """A spreadsheet would run a name that starts like a formula, unless it is just a number."""
-    formula = re.compile(r"^(?![+-]\d+\.?\d*$)(?=[=+\-@\t\r])")
-    escaped = {
-        column: table[column].map(
-            {name: formula.sub("'", name) for name in table[column].dropna().unique()}
-        )
-        for column in _NAME_COLUMNS
-        if column in table
-    }
+    """Encodes a table as CSV, escaping names that a spreadsheet would run as formulas."""
+    formula = re.compile(r"^(?![+-]\d+\.?\d*$)(?=[=+\-@\t\r])")  # a plain number is safe
+    escaped = {}
+    for column in table.columns.intersection(_NAME_COLUMNS):
+        names = table[column].dropna().unique()
+        escaped[column] = table[column].map({name: formula.sub("'", name) for name in names})
     return table.assign(**escaped).to_csv(index=False).encode()
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
-    """Rows hold no cycles, and searching them again and again is a sixth of a large reduction."""
+def _without_gc() -> Iterator[None]:
+    """Pauses garbage collection, which takes a sixth of a large reduction; rows hold no cycles."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -72,9 +69,9 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collections()
+@_without_gc()
 def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
-    """A tie rule comes first, before those that the config has."""
+    """Computes all tables. A rule given as `ties` goes before the config's tie rules."""
     folder, manifest = contents.folder, contents.manifest
     config = manifest.evaluation
     if ties:
@@ -89,30 +86,24 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         _SECONDS_PER_REPLAY * sum(map(len, tested.values())),
     )
     measured = [row for part in parts for row in part.results]
-    novelty = [
-        row
-        for entry in manifest.datasets
-        for row in diagnostics.novelty_rows(
-            entry, folder.dataset(entry.checksum), config.by_time or _NOVELTY_BUCKETS
-        )
-    ]
+    comparisons = [line for part in parts for line in part.comparisons]
+    calibration = [row for part in parts for row in part.calibration]
+    buckets, novelty = config.by_time or _NOVELTY_BUCKETS, list[Row]()
+    for entry in manifest.datasets:
+        novelty += diagnostics.novelty_rows(entry, folder.dataset(entry.checksum), buckets)
     table = _table(measured, results.COLUMNS)
-    measurements, finished = scorecard.reading_rows(contents)
+    measurements, finished = scorecard.measurement_rows(contents)
     verdicts = scorecard.scorecard_rows(measurements, finished, manifest.config["protocol"])
     return Tables(
         results=table.assign(oracle_share=oracle.oracle_shares(table, contents)),
         trials=_table(list(map(diagnostics.trial_row, contents.trials)), diagnostics.TRIAL_COLUMNS),
-        comparisons=pd.DataFrame(
-            [line for part in parts for line in part.comparisons], columns=MODEL_COLUMNS
-        ),
+        comparisons=pd.DataFrame(comparisons, columns=MODEL_COLUMNS),
         variants=compare_variants(measured if manifest.variants else [], manifest.variants),
-        calibration=_table(
-            [row for part in parts for row in part.calibration], diagnostics.CALIBRATION_COLUMNS
-        ),
+        calibration=_table(calibration, diagnostics.CALIBRATION_COLUMNS),
         costs=_table([row for part in parts for row in part.costs], diagnostics.COST_COLUMNS),
         novelty=_table(novelty, diagnostics.NOVELTY_COLUMNS),
         scorecard=_table(list(verdicts), scorecard.COLUMNS),
-        probes=_table(measurements, scorecard.READING_COLUMNS),
+        probes=_table(measurements, scorecard.MEASUREMENT_COLUMNS),
         evaluation=config,
     )
 
@@ -135,18 +126,17 @@ def _reduce_dataset(
         return dict(standard_slices(folder.predictions(trial, protocol)))
 
     def predictions_of(row: Row) -> Predictions:
-        return sliced(row["trial"], row["asked"])[row["slice"]]
+        return sliced(row["trial"], row["eval_protocol"])[row["slice"]]
 
     part, truth = _Part([], [], [], []), lru_cache(maxsize=1)(folder.truth)
-    with _without_collections():
+    with _without_gc():
         for run, protocol in tested:
             found, known = folder.predictions(run.id, protocol), truth(run.cell.dataset.checksum)
             part.results.extend(results.result_rows(run, protocol, found, config, known))
             if protocol.split == "test":
                 part.costs.append(diagnostics.cost_row(run, protocol))
-                part.calibration.extend(
-                    diagnostics.calibration_rows(run, protocol, found, config.prevalence)
-                )
+                bins = diagnostics.calibration_rows(run, protocol, found, config.prevalence)
+                part.calibration.extend(bins)
         competitors = [row for row in part.results if row["model"] not in references]
         return part._replace(comparisons=compare_models(competitors, predictions_of))
 

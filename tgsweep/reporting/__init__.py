@@ -1,1 +1,1 @@
-"""report.html, and its tables and figures as files for a paper."""
+"""Builds report.html, and its tables and figures as files for a paper."""

@@ -1,4 +1,4 @@
-"""Where a dataset's result comes from: slices, protocols, time, significance and calibration."""
+"""A dataset's results by slice, protocol and time, with their significance and calibration."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,83 +14,52 @@ from tgsweep.evaluation.slices import THIN, time_buckets
 from tgsweep.reduce.leaderboards import Leaderboard
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.report_data import ReportData, metric_name, protocol_of
-from tgsweep.reporting.typeset import Table
+from tgsweep.reporting.report_data import ReportData, matching
+from tgsweep.reporting.typeset import Table, metric_name
 
 _BUCKETS, _GENERATED_BUCKETS = 6, 15  # in each split
 _FULL_MATRIX = 8  # models, beyond which a matrix has no room for its p-values
 
 
 def slices(report: ReportData, board: Leaderboard) -> Table:
-    metric, names = board.metrics[0], list(board.counts)
-    means = {
-        (row, column): score.mean
-        for row, model in enumerate(board.models)
-        for column, name in enumerate(names, 1)
-        if (score := board.scores.get((metric, name, model)))
-    }
-    rivals = {
-        cell: mean for cell, mean in means.items() if board.models[cell[0]] in board.competitors
-    }
-    best = {
-        column: max((mean for (_, at), mean in rivals.items() if at == column), default=0)
-        for _, column in means
-    }
-    rows = [
-        [
-            model,
-            *(
-                f"{means[row, at]:.4f}" if (row, at) in means else ""
-                for at in range(1, len(names) + 1)
-            ),
-        ]
-        for row, model in enumerate(board.models)
-    ]
-    rows.append(
-        ["queries", *(f"{count:,}" + " (thin)" * (count < THIN) for count in board.counts.values())]
+    metric, bold = board.metrics[0], set[tuple[int, int]]()
+    rows = [[model] for model in board.models]
+    for column, name in enumerate(board.counts, 1):
+        scores = {model: board.scores.get((metric, name, model)) for model in board.models}
+        means = {model: score.mean for model, score in scores.items() if score}
+        rivals = {model: means[model] for model in board.competitors if model in means}
+        for row, model in enumerate(board.models):
+            rows[row].append(f"{means[model]:.4f}" if model in means else "")
+            if model in rivals and rivals[model] == max(rivals.values()):
+                bold.add((row, column))
+    counts = [f"{count:,}" + " (thin)" * (count < THIN) for count in board.counts.values()]
+    caption = (
+        f"{metric_name(metric)} on {board.dataset} by kind of query, {board.protocol}. A pair "
+        "recurs, and a node is new, with respect to the training split."
     )
-    return Table(
-        report.board_name("slices", board),
-        f"{metric_name(metric)} on {board.dataset} by kind of query, {protocol_of(board)}. A pair "
-        "recurs, and a node is new, with respect to the training split.",
-        ["model", *(name.replace("_", " ") for name in names)],
-        rows,
-        {cell for cell, mean in rivals.items() if mean == best[cell[1]]},
-    )
+    header = ["model", *(name.replace("_", " ") for name in board.counts)]
+    rows.append(["queries", *counts])
+    return Table(report.board_name("slices", board), caption, header, rows, bold)
 
 
 def protocols(report: ReportData, boards: list[Leaderboard]) -> Iterator[Table | Figure]:
-    """Among the models that every protocol has, so that a rank means the same in each."""
+    """Compares rankings across the protocols that have the same models, so that ranks compare."""
     models = boards[0].competitors
-    boards = [each for each in boards if set(each.competitors) == set(models)][
-        : len(ascii_uppercase)
-    ]
+    boards = [each for each in boards if set(each.competitors) == set(models)]
     if len(boards) < 2 or len(models) < 2:
         return
     lettered = dict(zip(ascii_uppercase, boards, strict=False))
-    means = pd.DataFrame(
-        {
-            letter: {model: each.score(model).mean for model in models}
-            for letter, each in lettered.items()
-        }
-    )
+    columns = {key: [each.score(model).mean for model in models] for key, each in lettered.items()}
+    means = pd.DataFrame(columns, index=models)
     ranks, dataset = means.rank(ascending=False, method="min"), boards[0].dataset
     key = "; ".join(
-        f"{letter}: {metric_name(each.metrics[0])} {protocol_of(each)}"
+        f"{letter}: {metric_name(each.metrics[0])} {each.protocol}"
         for letter, each in lettered.items()
     )
     caption = f"How the ranking on {dataset} changes with the protocol. {key}."
     name = report.file_name("protocols", dataset)
-    rows = [
-        [
-            model,
-            *(
-                f"{mean:.4f} ({rank:.0f})"
-                for mean, rank in zip(means.loc[model], ranks.loc[model], strict=True)
-            ),
-        ]
-        for model in models
-    ]
+    cells = means.map("{:.4f}".format) + ranks.map(" ({:.0f})".format)
+    rows = [list(row) for row in cells.itertuples()]
     first = {(int(row), int(column) + 1) for row, column in np.argwhere(ranks.to_numpy() == 1)}
     yield Table(name, caption, ["model", *lettered], rows, first)
     drawn = partial(report.plotter.ranks, means.rank(ascending=False, method="first"))
@@ -106,9 +75,8 @@ def significance(report: ReportData, board: Leaderboard) -> Iterator[Table]:
         for column, other in enumerate(models):
             test, sign = board.tests.get((model, other)), ""
             if board.differ(model, other):
-                sign, tones[row, column + 2] = (
-                    ("+", "good") if row < column else ("\N{MINUS SIGN}", "bad")
-                )
+                sign = "+" if row < column else "\N{MINUS SIGN}"
+                tones[row, column + 2] = "good" if row < column else "bad"
             wide = f"{sign} {test['p_adjusted']:.3f}".strip() if test else ""
             rows[-1].append(wide if len(models) <= _FULL_MATRIX else sign or "·" * bool(test))
     caption = (
@@ -124,7 +92,7 @@ def significance(report: ReportData, board: Leaderboard) -> Iterator[Table]:
 def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
     contents, config = report.contents, report.tables.evaluation
     entries = [each for each in contents.manifest.datasets if each.name == board.dataset]
-    source = next(each for each in report.config["datasets"] if each["name"] == board.dataset)
+    source = contents.manifest.source(board.dataset)
     buckets = _GENERATED_BUCKETS if "regime" in source else _BUCKETS
     metric: Any = board.metrics[0]
     ties, charted = config.ties_for(entries[0].official)[0], report.charted(board)
@@ -132,10 +100,9 @@ def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
     for run in report.trials[board.dataset]:
         for protocol in run.cell.protocols if run.selected and run.cell.model in charted else ():
             assert isinstance(protocol, EvalProtocol)
-            asked = (protocol.negatives.label, protocol.history, protocol.filter)
-            if asked == (board.negatives, board.history, board.filter) and contents.runs(
-                run.cell, protocol
-            ):
+            setting = (protocol.negatives.label, protocol.history, protocol.filter)
+            on_board = setting == (board.negatives, board.history, board.filter)
+            if on_board and contents.runs(run.cell, protocol):
                 found = contents.folder.predictions(run.id, protocol)
                 for place, part in enumerate(map(found.select, time_buckets(found.time, buckets))):
                     value = measure(part, metric, ties, config.averaging[0])
@@ -155,11 +122,12 @@ def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
     if dated:
         years = pd.to_datetime(novelty["time"].agg(["min", "max"]), unit="s").dt.year.unique()
         x = x._replace(label=f"time (UTC), in data from {' to '.join(map(str, years))}")
+    draw = partial(report.plotter.lines, x=x, marks=marks)
     yield Figure(
         report.board_name("over-time", board),
         f"{metric_name(metric)} over validation and test on {board.dataset}: the mean over runs, "
         "in stretches of about equally many queries.",
-        partial(report.plotter.lines, points, x, Axis(metric_name(metric)), marks),
+        partial(draw, points, y=Axis(metric_name(metric))),
     )
     kinds = {"of distinct pairs": "new_by_pairs", "of events": "new_by_events"}
     shares = [
@@ -170,50 +138,35 @@ def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
         report.file_name("new-pairs", board.dataset),
         f"The share of pairs on {board.dataset} that no earlier timestamp holds. Memory alone "
         "cannot predict those.",
-        partial(
-            report.plotter.lines, pd.concat(shares, ignore_index=True), x, Axis("new pairs"), marks
-        ),
+        partial(draw, pd.concat(shares, ignore_index=True), y=Axis("new pairs")),
     )
 
 
 def calibration(report: ReportData, boards: list[Leaderboard]) -> Iterator[Table | Figure]:
-    """Under the first protocol with sampled negatives."""
-    table = report.tables.calibration
+    """Shows calibration under the first protocol with sampled negatives."""
+    table = matching(report.tables.calibration, prior="sampled")
     for board in boards:
-        asked = {"dataset": board.dataset, "negatives": board.negatives, "history": board.history}
-        rows = table[
-            table[list(asked)].eq(list(asked.values())).all(axis=1) & (table["prior"] == "sampled")
-        ]
-        if len(rows := rows[rows["model"].isin(board.models)]):
+        rows = matching(table, dataset=board.dataset, negatives=board.negatives)
+        if len(rows := rows[(rows["history"] == board.history) & rows["model"].isin(board.models)]):
             break
     else:
         return
     rows = rows.astype({"pairs": float})
-    weighted = (
-        rows[["predicted", "observed"]].mul(rows["pairs"], axis=0).assign(pairs=rows["pairs"])
-    )
+    pairs = rows["pairs"]
+    weighted = rows[["predicted", "observed"]].mul(pairs, axis=0).assign(pairs=pairs)
     bins = weighted.groupby([rows["model"], rows["low"]]).sum().reset_index()
     bins = bins[bins["model"].isin(report.charted(board))]
     points = bins.assign(x=bins["predicted"] / bins["pairs"], y=bins["observed"] / bins["pairs"])
     ideal = pd.DataFrame({"model": "perfect calibration", "x": [0, 1], "y": [0, 1]})
     name = report.board_name("calibration", board)
+    axes = Axis("predicted probability"), Axis("share that is true")
     yield Figure(
         name,
-        f"Test calibration on {board.dataset} {protocol_of(board)}, with all runs pooled. "
+        f"Test calibration on {board.dataset} {board.protocol}, with all runs pooled. "
         "It describes this sampled mix of true and false pairs, not a deployment's.",
-        partial(
-            report.plotter.lines,
-            pd.concat([points, ideal], ignore_index=True),
-            Axis("predicted probability"),
-            Axis("share that is true"),
-        ),
+        partial(report.plotter.lines, pd.concat([points, ideal], ignore_index=True), *axes),
     )
     brier = rows.drop_duplicates(["model", "trial"]).groupby("model")["brier"].mean().sort_values()
-    caption = f"Brier score on {board.dataset} {protocol_of(board)}; lower is better."
-    yield Table(
-        name,
-        caption,
-        ["model", "Brier"],
-        [[str(model), f"{value:.4f}"] for model, value in brier.items()],
-        {(0, 1)},
-    )
+    caption = f"Brier score on {board.dataset} {board.protocol}; lower is better."
+    cells = [[str(model), f"{value:.4f}"] for model, value in brier.items()]
+    yield Table(name, caption, ["model", "Brier"], cells, {(0, 1)})

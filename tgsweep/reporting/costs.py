@@ -1,4 +1,4 @@
-"""What a dataset's result took: time and memory, epochs, and the search."""
+"""The report's sections on time and memory, learning curves, and the hyperparameter search."""
 
 import json
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ import pandas as pd
 
 from tgsweep.reduce.leaderboards import Leaderboard
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.report_data import ReportData, metric_name
-from tgsweep.reporting.typeset import Table
+from tgsweep.reporting.report_data import ReportData, matching
+from tgsweep.reporting.typeset import Table, metric_name
 from tgsweep.settings import Scalar
 
-_LEVELS = 4  # that a parameter with more values is cut into
+_LEVELS = 4  # quantile bins for a numeric parameter with more values than this
 _FEWEST_CONFIGURATIONS = 8  # for importances
 
 
@@ -22,8 +22,8 @@ def costs(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:
         return table[(table["dataset"] == board.dataset) & table["model"].isin(board.competitors)]
 
     trials, replays = own(report.tables.trials), own(report.tables.costs)
-    asked = {"negatives": board.negatives, "history": board.history, "filter": board.filter}
-    replays = replays[replays[list(asked)].eq(list(asked.values())).all(axis=1)]
+    replays = matching(replays, negatives=board.negatives, history=board.history)
+    replays = replays[replays["filter"] == board.filter]
     means = trials[trials["selected"]].groupby("model")[["seconds", "peak_memory_mb"]].mean()
     means = means.join(replays.groupby("model")[["queries_per_second", "latency_p50_ms"]].mean())
     means = means.astype(float).reindex(board.competitors)
@@ -34,24 +34,11 @@ def costs(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:
         ("memory", "peak_memory_mb", Axis("the worker's peak memory in training (MB)")),
     ):
         if points[column].notna().any():
-            drawn = partial(
-                report.plotter.dots,
-                points.assign(x=points[column]).reset_index(drop=True),
-                x,
-                Axis(f"test {metric}"),
-            )
+            dots = points.assign(x=points[column]).reset_index(drop=True)
+            drawn = partial(report.plotter.dots, dots, x, Axis(f"test {metric}"))
             caption = f"{metric} against {name} on {board.dataset}."
             yield Figure(report.file_name(name, board.dataset), caption, drawn)
-    rows = [
-        [
-            model,
-            *(
-                "" if pd.isna(each) else f"{each:,.0f}" if each >= 100 else f"{each:.3g}"
-                for each in values
-            ),
-        ]
-        for model, *values in means.itertuples()
-    ]
+    rows = [[model, *map(_format_cost, values)] for model, *values in means.itertuples()]
     yield Table(
         report.file_name("costs", board.dataset),
         f"Costs on {board.dataset}, as means over the selected runs. Memory is the whole worker's, "
@@ -61,8 +48,12 @@ def costs(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:
     )
 
 
+def _format_cost(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def curves(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
-    """Of one run each, since a mean over runs would jump wherever one of them stops."""
+    """Plots one run of each model, since a mean over runs would jump wherever one stops."""
     charted = report.charted(board)
     records = {
         run.cell.model: run.record
@@ -91,57 +82,39 @@ def validation_metric(report: ReportData, dataset: str) -> str:
 
 
 def search(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:
-    """On the first generation seed, as each has a search of its own."""
+    """Shows the search on the first generation seed; each seed has a search of its own."""
     trials = report.trials[board.dataset]
     first = trials[0].cell.dataset
-    values = {
-        run.id: run.record.validation for run in trials if run.record and not run.record.error
-    }
+    records = [(run.id, run.record) for run in trials if run.record]
+    values = {trial: record.validation for trial, record in records if not record.error}
     cells = {run.cell.key: run.cell for run in trials if run.cell.dataset == first}
     histories, chosen, importances = [], [], []
     for cell in cells.values():
-        if cell.selected is None or not cell.configurations[cell.selected].params:
+        if cell.selected is None or not (params := cell.selected_params):
             continue
         seeds = [[values.get(trial) for trial in each.trials] for each in cell.configurations]
         means = pd.Series(np.array(seeds, float).mean(1))  # NaN unless all have finished
         if cell.model in report.charted(board):
-            history = {
-                "model": cell.model,
-                "x": means.index + 1,
-                "y": means,
-                "line": means.cummax().ffill(),
-            }
-            histories.append(pd.DataFrame(history))
-        params = cell.configurations[cell.selected].params
-        spelt = ", ".join(f"{name} = {_spelt(value)}" for name, value in params.items())
-        chosen.append(
-            [
-                cell.model,
-                spelt,
-                f"{means[cell.selected]:.4f}",
-                f"{means.count():,} of {cell.planned:,}",
-            ]
-        )
+            history = {"model": cell.model, "x": means.index + 1, "y": means}
+            histories.append(pd.DataFrame(history).assign(line=means.cummax().ffill()))
+        selected = ", ".join(f"{name} = {_format_param(value)}" for name, value in params.items())
+        finished = f"{means.count():,} of {cell.planned:,}"
+        chosen.append([cell.model, selected, f"{means[cell.selected]:.4f}", finished])
         tried = pd.DataFrame([each.params for each in cell.configurations])[means.notna()]
         if len(tried) >= _FEWEST_CONFIGURATIONS and means.nunique() > 1:
             shares = {name: importance(tried[name], means.dropna()) for name in params}
             ranked = sorted(shares, key=shares.__getitem__, reverse=True)
-            importances.append(
-                [cell.model, ", ".join(f"{name} {shares[name]:.0%}" for name in ranked)]
-            )
+            ranking = ", ".join(f"{name} {shares[name]:.0%}" for name in ranked)
+            importances.append([cell.model, ranking])
 
     metric = f"validation {validation_metric(report, board.dataset)}"
     if histories:
+        points = pd.concat(histories, ignore_index=True)
         yield Figure(
             report.file_name("search", board.dataset),
             f"The search on {first.title}: each finished configuration's mean over seeds, and the "
             "best so far.",
-            partial(
-                report.plotter.dots,
-                pd.concat(histories, ignore_index=True),
-                Axis("configuration", whole=True),
-                Axis(metric),
-            ),
+            partial(report.plotter.dots, points, Axis("configuration", whole=True), Axis(metric)),
         )
     if chosen:
         caption = f"What the search selected on {first.title}."
@@ -157,17 +130,16 @@ def search(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:
 
 
 def importance(parameter: "pd.Series[float]", values: "pd.Series[float]") -> float:
-    """Omega squared, which unlike a plain share of variance is near 0 for one without effect."""
+    """The share of variance that a parameter explains, as omega squared: near 0 without effect."""
     levels = parameter.astype(str)
     if levels.nunique() > _LEVELS and pd.api.types.is_numeric_dtype(parameter):
         levels = pd.qcut(parameter.rank(method="dense"), _LEVELS, duplicates="drop").astype(str)
     groups = values.groupby(levels.fillna(""))
-    total, within = (
-        ((values - mean) ** 2).sum() for mean in (values.mean(), groups.transform("mean"))
-    )
+    total = ((values - values.mean()) ** 2).sum()
+    within = ((values - groups.transform("mean")) ** 2).sum()
     noise = within / max(1, len(values) - groups.ngroups)
     return max(0.0, (total - within - (groups.ngroups - 1) * noise) / (total + noise))
 
 
-def _spelt(value: Scalar) -> str:
+def _format_param(value: Scalar) -> str:
     return f"{value:.3g}" if isinstance(value, float) else json.dumps(value).strip('"')

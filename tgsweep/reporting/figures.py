@@ -1,4 +1,4 @@
-"""Charts, sized for a phone or one column of a paper. A model keeps its look throughout a sweep."""
+"""The report's charts, sized for a phone or one column of a paper."""
 
 import io
 import math
@@ -41,33 +41,36 @@ _PANELS_ACROSS, _LONGEST_NAME, _MOST_MARKERS, _ALL_TICKS = 3, 26, 16, 6
 
 @dataclass(frozen=True, eq=False)
 class Figure:
+    """A figure of the report. It is drawn later, possibly in another process."""
+
     name: str  # of its files; empty for one that is only on the page
     caption: str
     draw: Callable[[], dict[str, bytes]]  # a file for each format
 
 
 class Axis(NamedTuple):
+    """The label and scale of a chart's axis."""
+
     label: str
     log: bool = False
     dated: bool = False  # in seconds since 1970
-    whole: bool = False
+    whole: bool = False  # ticks only at integers
 
 
 class Plotter:
+    """Draws charts, as files by format. A model has the same colour and marker in all of them."""
+
     def __init__(self, models: Sequence[str], references: Collection[str], pdf: bool) -> None:
         self._formats = ["svg", *["pdf"] * pdf]
         competitors = [each for each in models if each not in references]
         self._looks: dict[str, dict[str, Any]] = {}
         for place, (model, marker) in enumerate(zip(competitors, cycle(_MARKERS))):
             lap, colour = divmod(place, len(_COLOURS))
-            self._looks[model] = {"color": _COLOURS[colour], "marker": marker, "lw": 1.2, "ms": 4.5}
-            self._looks[model] |= {
-                "ls": _DASHES[lap % len(_DASHES)],
-                "mfc": "white" if lap % 2 else None,
-            }
+            look = {"color": _COLOURS[colour], "marker": marker, "ls": _DASHES[lap % len(_DASHES)]}
+            self._looks[model] = {**look, "lw": 1.2, "ms": 4.5, "mfc": "white" if lap % 2 else None}
 
     def swatch(self, model: str) -> tuple[str, str]:
-        """Its colour and its marker, as text."""
+        """The model's colour, and its marker as a character."""
         if not (look := self._looks.get(model)):
             return "#000000", "―"
         return look["color"], _MARKERS[look["marker"]][bool(look["mfc"])]
@@ -75,8 +78,11 @@ class Plotter:
     def lines(
         self, points: pd.DataFrame, x: Axis, y: Axis, marks: Mapping[str, float] | None = None
     ) -> dict[str, bytes]:
-        """The mean `y` at each `x`, for each `model` and any `dash` and `panel`. A `tick` column
-        labels the x axis. What is no model is black, and a zero on a log scale is left out."""
+        """Plots the mean `y` at each `x`, with a line for each `model`, `dash` and `panel`.
+
+        The last two columns are optional, as is `tick`, which labels the x axis. A name that is
+        not a competitor is drawn in black, and a zero on a log scale is left out.
+        """
         points = points.assign(**{name: "" for name in ("panel", "dash") if name not in points})
         styles = self._styles(points["model"].unique())
         dashes = dict(zip(filter(None, points["dash"].unique()), cycle(_DASHES)))
@@ -87,9 +93,8 @@ class Plotter:
             for plot, (title, panel) in zip(plots, panels, strict=True):
                 for (model, dash), line in panel.groupby(["model", "dash"], sort=False):
                     mean = line.groupby("x")["y"].mean()
-                    style: dict[str, Any] = styles[str(model)] | (
-                        {"ls": dashes[dash]} if dash else {}
-                    )
+                    dashed: dict[str, Any] = {"ls": dashes[dash]} if dash else {}
+                    style = styles[str(model)] | dashed
                     every = math.ceil(len(mean) / _MOST_MARKERS)
                     values = mean.where(mean > 0) if y.log else mean
                     plot.plot(_placed(mean.index, x), values, markevery=every, **style)
@@ -105,7 +110,7 @@ class Plotter:
         return files
 
     def dots(self, points: pd.DataFrame, x: Axis, y: Axis) -> dict[str, bytes]:
-        """A marker at each row's `x` and `y`. A `line` column is drawn as steps."""
+        """Plots a marker at each row's `x` and `y`. A `line` column is drawn as steps."""
         styles = self._styles(points["model"].unique())
         with self._canvas(1, styles) as ([plot], files):
             for model, own in points.groupby("model", sort=False):
@@ -119,7 +124,7 @@ class Plotter:
         return files
 
     def ranks(self, ranks: pd.DataFrame) -> dict[str, bytes]:
-        """A row for each model, ordered by the first column, and a column for each protocol."""
+        """Plots ranks [models, protocols] as lines. Models must be in the first column's order."""
         with self._rows(list(ranks.index), right=0.35) as (plot, files):
             for model, style in self._styles(ranks.index).items():
                 plot.plot(range(ranks.shape[1]), ranks.loc[model], **style)
@@ -130,7 +135,7 @@ class Plotter:
         return files
 
     def strips(self, values: Mapping[str, Sequence[float]], x: Axis) -> dict[str, bytes]:
-        """A row for each model, with a marker at each of its values."""
+        """Plots a row for each model, with a marker at each of its values."""
         styles = self._styles(values)
         with self._rows(list(values)) as (plot, files):
             for row, (model, own) in enumerate(values.items(), 1):
@@ -166,7 +171,7 @@ class Plotter:
         height: float = _PLOT_HEIGHT,
         below: float = 0.5,
     ) -> Iterator[tuple[list[Axes], dict[str, bytes]]]:
-        """The files are filled in when the block ends."""
+        """Yields the panels' axes, and a dict that receives the files when the block ends."""
         across, labels = min(_PANELS_ACROSS, panels), [_short(name) for name in legend]
         width, panel = across * _WIDTH, 0.3 + height + below
         columns = max(1, int(width / (0.55 + _LETTER * max(map(len, labels), default=0))))
@@ -217,9 +222,8 @@ def _label(plot: Axes, x: Axis, y: Axis) -> None:
             drawn.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC", show_offset=False))
             continue
         if axis.log and high > 10 * low:
-            drawn.set_major_locator(
-                ticker.LogLocator(subs=(1,) if high > 300 * low else (1, 3), numticks=7)
-            )
+            subs = (1,) if high > 300 * low else (1, 3)
+            drawn.set_major_locator(ticker.LogLocator(subs=subs, numticks=7))
         else:
             drawn.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=axis.whole))
         if axis.log or max(abs(low), abs(high)) < 1e6:
@@ -227,7 +231,7 @@ def _label(plot: Axes, x: Axis, y: Axis) -> None:
 
 
 def _mark(plot: Axes, x: Axis, marks: Mapping[str, float]) -> None:
-    """Vertical lines. Neighbours' labels point away from each other, or take turns in height."""
+    """Draws labelled vertical lines. The labels alternate in height, so as not to overlap."""
     for turn, (name, place) in enumerate(sorted(marks.items(), key=lambda mark: mark[1])):
         plot.axvline(place := _placed(place, x), color="#555555", lw=0.8, ls=":", zorder=0)
         plot.update_datalim([(place, 0)], updatey=False)

@@ -1,4 +1,4 @@
-"""The leaderboards, and what they come to in words."""
+"""The report's leaderboards, each with a summary in words."""
 
 import math
 from collections.abc import Iterator
@@ -7,19 +7,10 @@ from functools import partial
 from tgsweep.reduce.leaderboards import Leaderboard, Score
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.figures import Axis, Figure
-from tgsweep.reporting.report_data import (
-    CHARTED_DATASETS,
-    Group,
-    Part,
-    ReportData,
-    Text,
-    listed,
-    metric_name,
-    protocol_of,
-)
-from tgsweep.reporting.typeset import Table
+from tgsweep.reporting.report_data import CHARTED_DATASETS, Group, Part, ReportData, Text
+from tgsweep.reporting.typeset import Table, listed, metric_name
 
-_OPEN_ROWS = 60  # of all leaderboards, beyond which the overview stands for all but the first
+_OPEN_ROWS = 60  # with more rows than this in all, only the first dataset starts unfolded
 _DAGGER = f"† marks a significant gap to it (permutation test, Holm-adjusted p ≤ {ALPHA})."
 
 
@@ -32,17 +23,16 @@ def leaderboards(report: ReportData) -> Iterator[Part]:
         if place < CHARTED_DATASETS:
             metric = metric_name(main.metrics[0])
             drawn = partial(report.plotter.strips, main.runs, Axis(f"test {metric}"))
-            parts.append(
-                Figure(report.board_name("runs", main), f"Each run's {metric} on {dataset}.", drawn)
-            )
+            caption = f"Each run's {metric} on {dataset}."
+            parts.append(Figure(report.board_name("runs", main), caption, drawn))
         for board in others:
             more: list[Part] = [Text(_verdict(report, board)), _leaderboard(report, board)]
-            title = protocol_of(board)
+            title = board.protocol
             parts.append(Group(title[0].upper() + title[1:], more, folded=True))
         yield Group(dataset, parts, folded=place > 0 and rows > _OPEN_ROWS)
 
 
-def spelt(score: Score) -> str:
+def _formatted(score: Score) -> str:
     return f"{score.mean:.4f}" + ("" if math.isnan(score.sd) else f" ± {score.sd:.4f}")
 
 
@@ -59,9 +49,8 @@ def _verdict(report: ReportData, board: Leaderboard) -> str:
     close = [model for model in rest if model not in behind]
     if not behind:
         untestable = all((board.against_leader(model) or {}).get("too_few") for model in rest)
-        text += " No gap to it is significant" + (
-            ": there are too few runs for any to be." if untestable else "."
-        )
+        reason = ": there are too few runs for any to be" * untestable
+        text += f" No gap to it is significant{reason}."
     elif close:
         text += f" It is significantly ahead of {listed(behind, 4)}, but not of {listed(close, 4)}."
     else:
@@ -74,7 +63,7 @@ def _verdict(report: ReportData, board: Leaderboard) -> str:
 
 
 def _marked(board: Leaderboard, model: str) -> str:
-    return spelt(board.score(model)) + "†" * board.differ(board.competitors[0], model)
+    return _formatted(board.score(model)) + "†" * board.differ(board.competitors[0], model)
 
 
 def _is_best(board: Leaderboard, metric: str, model: str) -> bool:
@@ -88,20 +77,15 @@ def _leaderboard(report: ReportData, board: Leaderboard) -> Table:
     rows, bold = [], set()
     for place, model in enumerate(board.models):
         test = board.against_leader(model)
-        rows.append(
-            [
-                model,
-                _marked(board, model) if board.competitors else spelt(board.score(model)),
-                f"{test['p_adjusted']:.3f}".replace("0.000", "<0.001") if test else "",
-                *([f"{board.shares[model]:.1%}"] if board.shares else []),
-                *(spelt(board.scores[metric, "all", model]) for metric in board.metrics[1:]),
-                str(board.score(model).runs),
-            ]
-        )
+        lead = _marked(board, model) if board.competitors else _formatted(board.score(model))
+        p = f"{test['p_adjusted']:.3f}".replace("0.000", "<0.001") if test else ""
+        share = [f"{board.shares[model]:.1%}"] if board.shares else []
+        rest = [_formatted(board.scores[metric, "all", model]) for metric in board.metrics[1:]]
+        rows.append([model, lead, p, *share, *rest, str(board.score(model).runs)])
         columns = zip([1, *others], board.metrics, strict=True)
         bold |= {(place, column) for column, metric in columns if _is_best(board, metric, model)}
     caption = (
-        f"{board.dataset}, {board.counts['all']:,} test queries {protocol_of(board)}. "
+        f"{board.dataset}, {board.counts['all']:,} test queries {board.protocol}. "
         f"Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
     )
     caption += " The oracle is a reference, not a competitor." * bool(board.shares)
@@ -126,9 +110,8 @@ def _overview(report: ReportData) -> Table:
     }
     protocols: dict[str, list[str]] = {}
     for main in mains:
-        protocols.setdefault(f"{metric_name(main.metrics[0])} {protocol_of(main)}", []).append(
-            main.dataset
-        )
+        protocol = f"{metric_name(main.metrics[0])} {main.protocol}"
+        protocols.setdefault(protocol, []).append(main.dataset)
     said = (name + f" ({', '.join(own)})" * (len(protocols) > 1) for name, own in protocols.items())
     caption = f"Test {'; '.join(said)}. Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
     if any(test["too_few"] for main in mains for test in main.tests.values()):

@@ -1,15 +1,17 @@
-"""A paragraph for a paper's methods section, from what the sweep really did."""
+"""Writes a paragraph for a paper's methods section from the sweep's records."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from tgsweep.data.sampling_config import Negatives
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.caveats import departures
-from tgsweep.reporting.report_data import ReportData, counted, listed, metric_name
+from tgsweep.reporting.report_data import ReportData
+from tgsweep.reporting.typeset import counted, distinct, listed, metric_name
 
-_ALL = 10**6  # names in a list: a method leaves none out
+_ALL = 10**6  # a limit for `listed` that leaves no name out
+_SAMPLERS = {"grid": "a grid search", "random": "a random search", "tpe": "a TPE search"}
+_PRUNERS = {"median": " with median pruning", "halving": " with successive halving"}
 _TIES = {
     "expected": "the metric's expectation over all orders of tied candidates",
     "mean": "the mean rank of tied candidates",
@@ -38,9 +40,8 @@ def methods(report: ReportData) -> str:
     sentences = [f"We ran {listed(report.contents.models, _ALL)} with tgsweep {version}."]
     if report.boards:
         sentences += [*_data(report), *_selection(report), *_evaluation(report)]
-    if probes := list(
-        dict.fromkeys(each["name"].replace("_", " ") for each in report.config.get("probes", ()))
-    ):
+    probes = distinct(each["name"].replace("_", " ") for each in report.config.get("probes", ()))
+    if probes:
         sentences.append(
             f"We probed for {listed(probes, _ALL)} (Hayes et al., arXiv:2510.09416). Each verdict "
             "compares one statistic, averaged over training seeds and then over graphs, with two "
@@ -50,21 +51,18 @@ def methods(report: ReportData) -> str:
 
 
 def _by_dataset(phrases: dict[str, str]) -> str:
-    """One phrase if all agree, and otherwise each with its datasets."""
+    """Returns one phrase if all datasets share it, and otherwise each phrase with its datasets."""
     datasets: dict[str, list[str]] = {}
     for dataset, phrase in phrases.items():
         datasets.setdefault(phrase, []).append(dataset)
-    return "; ".join(
-        phrase + f" on {listed(own, _ALL)}" * (len(datasets) > 1)
-        for phrase, own in datasets.items()
-    )
+    if len(datasets) == 1:
+        return next(iter(datasets))
+    return "; ".join(f"{phrase} on {listed(own, _ALL)}" for phrase, own in datasets.items())
 
 
 def _data(report: ReportData) -> Iterator[str]:
-    sizes = report.tables.novelty.groupby(["dataset", "data_seed", "split"], dropna=False)[
-        "events"
-    ].sum()
-    means = sizes.groupby(["dataset", "split"]).mean()
+    splits = report.tables.novelty.groupby(["dataset", "data_seed", "split"], dropna=False)
+    means = splits["events"].sum().groupby(["dataset", "split"]).mean()
     described = []
     for source in (each for each in report.config["datasets"] if each["name"] in report.boards):
         name, seeds = source["name"], len(source.get("seeds", ()))
@@ -72,9 +70,8 @@ def _data(report: ReportData) -> Iterator[str]:
         facts = [f"{split} events" + " on average" * (seeds > 1)]
         facts += [f"generated with {counted(seeds, 'seed')}"] * bool(seeds)
         facts += [f"time in steps of {source['discretise'] or 0:.15g}"] * bool(source["discretise"])
-        facts += ["one time for each split"] * source["flatten"] + ["without duplicates"] * source[
-            "deduplicate"
-        ]
+        facts += ["one time for each split"] * source["flatten"]
+        facts += ["without duplicates"] * source["deduplicate"]
         entry = report.trials[name][0].cell.dataset
         both_ways = source.get("undirected") or entry.relations[-1].startswith("inverse of ")
         facts += ["counting each in both directions"] * bool(both_ways)
@@ -94,32 +91,23 @@ def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
     elif negatives.sampler == "given":
         text = "the dataset's own negatives"
     else:
-        kept = (
-            "replacing the destination"
-            if negatives.replace == "destination"
-            else "replacing both ends"
-        )
-        text = f"{counted(negatives.count, 'negative')} drawn {_POOLS[negatives.sampler]}, {kept}"
-    return text + f", asking about intervals of {negatives.horizon or 0:.15g}" * bool(
-        negatives.horizon
-    )
+        ends = "the destination" if negatives.replace == "destination" else "both ends"
+        count = counted(negatives.count, "negative")
+        text = f"{count} drawn {_POOLS[negatives.sampler]}, replacing {ends}"
+    if negatives.horizon:
+        text += f", asking about intervals of {negatives.horizon:.15g}"
+    return text
 
 
 def _selection(report: ReportData) -> Iterator[str]:
-    search: dict[str, Any] = report.config["search"]
-    records = {
-        name: [run.record for run in report.trials[name] if run.record] for name in report.boards
-    }
-    asked = {name: own[0].spec.validation for name, own in records.items()}
-    criterion = _by_dataset(
-        {
-            name: f"{metric_name(each.metric)} against {_rivals(each.negatives)} "
-            f"({each.history} history)"
-            for name, each in asked.items()
-        }
-    )
-    yield f"Validation was by {criterion}."
-    params = [record.spec.params for own in records.values() for record in own]
+    search, criteria, params = report.config["search"], {}, []
+    for name in report.boards:
+        specs = [run.record.spec for run in report.trials[name] if run.record]
+        params += [spec.params for spec in specs]
+        validation = specs[0].validation
+        metric, rivals = metric_name(validation.metric), _rivals(validation.negatives)
+        criteria[name] = f"{metric} against {rivals} ({validation.history} history)"
+    yield f"Validation was by {_by_dataset(criteria)}."
     if stops := sorted({str(each["stop_on"]) for each in params if "stop_on" in each}):
         by = " or ".join("the training loss" if each == "loss" else each for each in stops)
         epochs = sorted({int(each["epochs"] or 0) for each in params if "stop_on" in each})
@@ -128,13 +116,8 @@ def _selection(report: ReportData) -> Iterator[str]:
     cells = [cell for cell in report.contents.cells if not cell.case]
     if budgets := sorted({cell.planned for cell in cells} - {1}):
         size = f"{budgets[0]:,} to {budgets[-1]:,}" if len(budgets) > 1 else f"{budgets[0]:,}"
-        sampler = {"grid": "a grid search", "random": "a random search", "tpe": "a TPE search"}[
-            search["sampler"]
-        ]
-        pruned = {"median": " with median pruning", "halving": " with successive halving"}.get(
-            search.get("pruner", ""), ""
-        )
-        tuned = listed(list(dict.fromkeys(cell.model for cell in cells if cell.planned > 1)), _ALL)
+        sampler, pruned = _SAMPLERS[search["sampler"]], _PRUNERS.get(search.get("pruner", ""), "")
+        tuned = listed(distinct(cell.model for cell in cells if cell.planned > 1), _ALL)
         yield (
             f"For {tuned}, {sampler}{pruned} over {size} configurations selected the best mean "
             "validation value over seeds, and only that one was tested."
@@ -147,12 +130,9 @@ def _evaluation(report: ReportData) -> Iterator[str]:
     config, rivals, ties = report.tables.evaluation, {}, {}
     for name in report.boards:
         cells = {run.cell.key: run.cell for run in report.trials[name]}.values()
-        protocols = [
-            each for cell in cells for each in cell.protocols if isinstance(each, EvalProtocol)
-        ]
-        rivals[name] = ", and against ".join(
-            dict.fromkeys(_rivals(each.negatives, each.filter) for each in protocols)
-        )
+        used = [each for cell in cells for each in cell.protocols if isinstance(each, EvalProtocol)]
+        phrases = distinct(_rivals(each.negatives, each.filter) for each in used)
+        rivals[name] = ", and against ".join(phrases)
         ties[name] = _TIES[config.ties_for(next(iter(cells)).dataset.official)[0]]
     yield f"Each test event was scored against {_by_dataset(rivals)}."
     if report.rules.checks_negatives:
@@ -161,23 +141,14 @@ def _evaluation(report: ReportData) -> Iterator[str]:
     unit = "queries" if config.averaging[0] == "event" else "the sources' own means"
     yield f"MRR and Hits@k take {_by_dataset(ties)}, and average over {unit}."
     seeds = counted(len(report.config["seeds"]), "seed")
-    yield (
-        f"We report the mean and standard deviation over {seeds}; a model without randomness ran "
-        "once."
-    )
-    units = {
-        test["unit"]
-        for own in report.boards.values()
-        for board in own
-        for test in board.tests.values()
-    }
-    if units:
-        over = [
-            "over runs" + " within each generated dataset" * ("run within dataset" in units)
-        ] * bool(units - {"time block"})
-        over += ["over ten blocks of time between two models without randomness"] * (
-            "time block" in units
-        )
+    once = "a model without randomness ran once"
+    yield f"We report the mean and standard deviation over {seeds}; {once}."
+    boards = [board for own in report.boards.values() for board in own]
+    if units := {test["unit"] for board in boards for test in board.tests.values()}:
+        within = " within each generated dataset" * ("run within dataset" in units)
+        over = [f"over runs{within}"] if units - {"time block"} else []
+        if "time block" in units:
+            over.append("over ten blocks of time between two models without randomness")
         yield (
             f"Differences were tested by two-sided permutation tests {', and '.join(over)}, with "
             f"Holm's adjustment over all pairs of models on a dataset, at the level {ALPHA}."

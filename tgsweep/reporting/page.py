@@ -1,4 +1,4 @@
-"""Puts the sections in order, as one self-contained page and as files."""
+"""Assembles the report's sections into one self-contained page, and into files."""
 
 from base64 import b64encode
 from collections import Counter
@@ -9,22 +9,13 @@ import jinja2
 
 from tgsweep.reduce.parallel import run_parallel
 from tgsweep.reduce.tables import Tables
-from tgsweep.reporting import breakdown, probes, shifts
-from tgsweep.reporting import costs as costs
+from tgsweep.reporting import breakdown, costs, probes, shifts
 from tgsweep.reporting.caveats import caveats, provenance
 from tgsweep.reporting.figures import Figure
 from tgsweep.reporting.leaderboards import leaderboards
 from tgsweep.reporting.methods import methods
-from tgsweep.reporting.report_data import (
-    CHARTED_DATASETS,
-    Group,
-    Part,
-    ReportData,
-    Text,
-    counted,
-    listed,
-)
-from tgsweep.reporting.typeset import Table, as_latex, as_markdown
+from tgsweep.reporting.report_data import CHARTED_DATASETS, Group, Part, ReportData, Text
+from tgsweep.reporting.typeset import Table, as_latex, as_markdown, counted, listed
 from tgsweep.store.contents import Contents
 from tgsweep.store.schema import REPORT
 
@@ -51,40 +42,34 @@ _TITLES = {  # by how a file's name begins
 def build(
     contents: Contents, tables: Tables, metric: str | None = None, pdf: bool = False
 ) -> dict[str, bytes]:
-    """By path in the sweep folder."""
+    """Returns the content of the report's files, by their path in the sweep folder."""
     report = ReportData(contents, tables, metric, pdf)
     paragraph, scorecard = methods(report), list(probes.scorecard(report))
+    results = [*leaderboards(report), *scorecard]
     sections = [
-        Group(
-            "Results", [*leaderboards(report), *scorecard] or [Text("Nothing has been tested yet.")]
-        ),
-        Group("Why", list(_why(report))),
-        Group("Probes", list(probes.exhibits(report))),
+        Group("Results", results or [Text("Nothing has been tested yet.")]),
+        Group("Why", list(_breakdowns(report))),
+        Group("Probes", list(probes.sections(report))),
         Group("What to distrust", list(caveats(report))),
         Group("Methods", [Text(paragraph), *provenance(report)]),
     ]
-    parts = list(_within(sections))
+    parts = list(_leaves(sections))
     figures = [part for part in parts if isinstance(part, Figure)]
     drawings = run_parallel([each.draw for each in figures], _SECONDS_PER_FIGURE * len(figures))
     drawn = dict(zip(figures, drawings, strict=True))
     states = Counter(trial.state for trial in contents.trials)
+    summary = [counted(len(contents.models), "model")]
+    if datasets := report.config["datasets"]:
+        summary.append(counted(len(datasets), "dataset"))
+    summary += [f"{counted(count, 'trial')} {state}" for state, count in states.most_common()]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    page = environment.from_string(
-        files("tgsweep.reporting").joinpath("page.html").read_text("utf-8")
-    )
-    html = page.render(
+    template = files("tgsweep.reporting").joinpath("page.html").read_text("utf-8")
+    html = environment.from_string(template).render(
         report=report,
         name=contents.manifest.name,
-        summary=", ".join(
-            [
-                counted(len(contents.models), "model"),
-                *[counted(len(report.config["datasets"]), "dataset")]
-                * bool(report.config["datasets"]),
-                *(f"{counted(count, 'trial')} {state}" for state, count in states.most_common()),
-            ]
-        ),
+        summary=", ".join(summary),
         warnings=["unfinished"] * contents.unfinished
         + ["not the strict protocol"] * bool(report.rules.departure),
         sections=[section for section in sections if section.parts],
@@ -100,21 +85,15 @@ def build(
     }
 
 
-def _why(report: ReportData) -> Iterator[Part]:
+def _breakdowns(report: ReportData) -> Iterator[Part]:
     for place, (dataset, boards) in enumerate(report.boards.items()):
         main = boards[0]
         leading = [breakdown.slices(report, main), *breakdown.significance(report, main)]
         parts: list[Part] = [*leading]
         if place < CHARTED_DATASETS and main.competitors:
             if len(charted := report.charted(main)) < len(main.models):
-                parts.insert(
-                    0,
-                    Text(
-                        "Line charts show the leaders and the strongest heuristic: "
-                        f"{listed(charted, 9)}.",
-                        "note",
-                    ),
-                )
+                note = "Line charts show the leaders and the strongest heuristic"
+                parts.insert(0, Text(f"{note}: {listed(charted, 9)}.", "note"))
             parts += [
                 *breakdown.protocols(report, boards),
                 *breakdown.over_time(report, main),
@@ -127,13 +106,13 @@ def _why(report: ReportData) -> Iterator[Part]:
         yield Group(dataset, parts, folded=place > 0)
     if len(report.boards) > CHARTED_DATASETS:
         yield Text(f"Only the first {CHARTED_DATASETS} datasets have charts.", "note")
-    if generated := list(shifts.exhibits(report)):
+    if generated := list(shifts.sections(report)):
         yield Group("By generator, against the oracle", generated, folded=True)
 
 
-def _within(parts: Sequence[Part]) -> Iterator[Part]:
+def _leaves(parts: Sequence[Part]) -> Iterator[Part]:
     for part in parts:
-        yield from _within(part.parts) if isinstance(part, Group) else [part]
+        yield from _leaves(part.parts) if isinstance(part, Group) else [part]
 
 
 def _files(parts: list[Part], drawn: dict[Figure, dict[str, bytes]]) -> Iterator[tuple[str, bytes]]:

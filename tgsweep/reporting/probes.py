@@ -1,4 +1,4 @@
-"""Each probe's tables and figure, and the scorecard as a table."""
+"""The report's scorecard, and each probe's tables and figure."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -33,7 +33,7 @@ def scorecard(report: ReportData) -> Iterator[Part]:
     yield Group("What each model learns", parts)
 
 
-def exhibits(report: ReportData) -> Iterator[Part]:
+def sections(report: ReportData) -> Iterator[Part]:
     card, strict = report.tables.scorecard, not report.rules.cuts_timestamps
     for name, own in report.tables.probes.groupby("probe", sort=False):
         probe, parts = PROBES[str(name)], list[Part]()
@@ -42,18 +42,10 @@ def exhibits(report: ReportData) -> Iterator[Part]:
         if (own["measure"] == probe.chart.measure).any():
             points, x, y = _points(own, probe.chart, strict)
             caption = f"The {probe.chart.measure} by {x.label}, as a mean over runs."
-            parts.append(
-                Group(
-                    "",
-                    [Figure(str(name), "", partial(report.plotter.lines, points, x, y))],
-                    hidden=True,
-                )
-            )
-            panels = points.groupby("panel", sort=False)
-            parts += (
-                Figure("", caption, partial(report.plotter.lines, panel, x, y))
-                for _, panel in panels
-            )
+            draw = partial(report.plotter.lines, x=x, y=y)
+            parts.append(Group("", [Figure(str(name), "", partial(draw, points))], hidden=True))
+            for _, panel in points.groupby("panel", sort=False):
+                parts.append(Figure("", caption, partial(draw, panel)))
         title = f"{name}, {report.rules.title}"
         tables = [
             _table(part, probe, pivot, f"{name}-{pivot.name}", title)
@@ -68,30 +60,24 @@ def _joined(table: pd.DataFrame, columns: tuple[str, ...]) -> "pd.Series[str]":
     parts = [table[each].astype("string").fillna("") for each in columns]
     if "phase" in columns:
         parts[columns.index("phase")] = "phase " + parts[columns.index("phase")]
-    return pd.Series(
-        [", ".join(filter(None, row)) for row in zip(*parts, strict=True)], table.index
-    )
+    labels = [", ".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    return pd.Series(labels, table.index)
 
 
-def _table(
-    measurements: pd.DataFrame, probe: type[Probe], pivot: Pivot, file: str, title: str
-) -> Table:
-    measurements = measurements.assign(
-        row=_joined(measurements, ("model", *pivot.rows)),
-        column=_joined(measurements, pivot.columns),
-    )
-    order = measurements.assign(
-        rank=measurements["measure"].map(pivot.measures.index),
-        number=pd.to_numeric(measurements["group"], errors="coerce"),
+def _table(data: pd.DataFrame, probe: type[Probe], pivot: Pivot, file: str, title: str) -> Table:
+    data = data.assign(
+        row=_joined(data, ("model", *pivot.rows)),
+        column=_joined(data, pivot.columns),
+        rank=data["measure"].map(pivot.measures.index),
+        number=pd.to_numeric(data["group"], errors="coerce"),
     )
     keys = ["rank", *["size"] * ("size" in pivot.columns), "number"]
-    columns = list(order.sort_values(keys, kind="stable")["column"].unique())
+    columns = list(data.sort_values(keys, kind="stable")["column"].unique())
     rows = []
-    for name, own in measurements.groupby("row", sort=False):
+    for name, own in data.groupby("row", sort=False):
         cells = dict(list(own.groupby("column")))
-        rows.append(
-            [str(name), *(_cell(cells, column, probe.contrasts.get(column)) for column in columns)]
-        )
+        values = [_cell(cells, column, probe.contrasts.get(column)) for column in columns]
+        rows.append([str(name), *values])
     caption = f"{title}: {', '.join(pivot.measures)}; means over runs."
     if probe.contrasts:
         pairs = "; ".join(f"{a} from {b}" for a, b in probe.contrasts.items())
@@ -103,13 +89,8 @@ def _cell(cells: dict[Any, pd.DataFrame], column: str, against: str | None) -> s
     if column not in cells:
         return ""
     mean = cells[column]["value"].mean()
-    text = (
-        f"{mean:.1e}"
-        if 1e-12 < mean < 0.001
-        else f"{mean:.4f}"
-        if 0.001 <= mean < 0.01
-        else f"{mean:.3f}"
-    )
+    precision = ".1e" if 1e-12 < mean < 0.001 else ".4f" if 0.001 <= mean < 0.01 else ".3f"
+    text = format(mean, precision)
     if against in cells:
         first, second = (
             [block.tolist() for _, block in cells[each].groupby("data_seed", dropna=False)["value"]]
@@ -119,21 +100,17 @@ def _cell(cells: dict[Any, pd.DataFrame], column: str, against: str | None) -> s
     return text
 
 
-def _points(
-    measurements: pd.DataFrame, chart: Chart, strict: bool
-) -> tuple[pd.DataFrame, Axis, Axis]:
-    measurements = measurements[measurements["measure"].isin([chart.measure, *chart.references])]
-    ticks = measurements[chart.x].astype(str)
+def _points(data: pd.DataFrame, chart: Chart, strict: bool) -> tuple[pd.DataFrame, Axis, Axis]:
+    data = data[data["measure"].isin([chart.measure, *chart.references])]
+    ticks = data[chart.x].astype(str)
     numbers = pd.to_numeric(ticks, errors="coerce")
     points = pd.DataFrame(
         {
-            "panel": _joined(measurements, chart.panels),
-            "model": measurements["model"].where(
-                measurements["measure"] == chart.measure, measurements["measure"]
-            ),
-            "dash": measurements[chart.dashes] if chart.dashes else "",
+            "panel": _joined(data, chart.panels),
+            "model": data["model"].where(data["measure"] == chart.measure, data["measure"]),
+            "dash": data[chart.dashes] if chart.dashes else "",
             "x": numbers if numbers.notna().all() else ticks.factorize()[0],
-            "y": measurements["value"],
+            "y": data["value"],
             "tick": ticks.str.replace(", deduplicated", ",\ndedup."),
         }
     )

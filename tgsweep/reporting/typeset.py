@@ -1,7 +1,7 @@
-"""A table as Markdown and as LaTeX. Names come from users' files, and stay text in both."""
+"""Phrases, and tables as Markdown and LaTeX. Names from users' files are always escaped."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -19,13 +19,29 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
     "|": r"\textbar{}",
-    **{mark: f"{{{mark}}}" for mark in "[]*("},  # which a line break before them would swallow
+    **{mark: f"{{{mark}}}" for mark in "[]*("},  # else a preceding \\ takes them as arguments
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
 }
-
-
-_TEXT_COLUMN = 40  # letters, beyond which LaTeX wraps it
+_METRICS = {"mrr": "MRR", "auroc": "AUROC", "ap": "AP"}
+_TEXT_COLUMN = 40  # characters; LaTeX wraps a wider column
 Place = tuple[int, int]  # a row and a column
+
+
+def metric_name(metric: str) -> str:
+    return _METRICS.get(metric, metric.capitalize())
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    shown = [*names[:most], *[f"{len(names) - most:,} more"] * (len(names) > most)]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
 
 
 def as_markdown(text: str) -> str:
@@ -38,6 +54,8 @@ def as_latex(text: str) -> str:
 
 
 class Table(NamedTuple):
+    """A table of the report, with cells that are already formatted."""
+
     name: str  # of its files; empty for one that is only on the page
     caption: str
     header: list[str]
@@ -48,7 +66,7 @@ class Table(NamedTuple):
 
     @property
     def widths(self) -> list[int]:
-        """Of each column, in letters."""
+        """The width of each column, in characters."""
         return [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
 
     def markdown(self) -> str:
@@ -57,7 +75,7 @@ class Table(NamedTuple):
         return "\n".join([as_markdown(self.caption), "", header, rule, *rows, ""])
 
     def latex(self) -> str:
-        """Needs the packages booktabs and graphicx. It shrinks if it is wider than the text."""
+        """The table as LaTeX, shrunk to the text's width. It needs booktabs and graphicx."""
         header, *rows = (" & ".join(row) + r" \\" for row in self._cells(as_latex, r"\textbf{%s}"))
         columns = "".join(
             "r" if place >= self.names else "l" if width <= _TEXT_COLUMN else "p{18em}"

@@ -1,1 +1,1 @@
-"""The sweep folder."""
+"""The files of a sweep folder, and the classes that read and write them."""

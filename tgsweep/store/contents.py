@@ -1,4 +1,4 @@
-"""What a sweep folder says about the sweep, read once."""
+"""A snapshot of a sweep folder: its manifest, cells and trials."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,11 +11,13 @@ from tgsweep.store.schema import Cell, Configuration, Record, State
 
 
 class Trial(NamedTuple):
-    id: str
-    cell: Cell
-    configuration: Configuration
-    seed: int | None
-    record: Record | None
+    """One configuration of a model, trained on one dataset with one seed."""
+
+    id: str  # names the trial's files in the sweep folder
+    cell: Cell  # the model and the dataset
+    configuration: Configuration  # the values of the searched parameters
+    seed: int | None  # None for a model without randomness
+    record: Record | None  # the stored results; None until the trial's first job ends
 
     @property
     def selected(self) -> bool:
@@ -23,7 +25,7 @@ class Trial(NamedTuple):
 
     @property
     def state(self) -> State:
-        """A selected trial is pending until it has been tested."""
+        """Done, pruned, failed or pending. A selected trial is pending until it is tested."""
         if self.record is None:
             return "pending"
         if self.record.error:
@@ -36,6 +38,14 @@ class Trial(NamedTuple):
 
 
 class Contents:
+    """The state of a sweep, read from its folder once. `tgsweep.status` returns one.
+
+    Attributes:
+        folder: The sweep folder, which reads predictions and checkpoints on demand.
+        manifest: The sweep's name, resolved config and datasets.
+        cells: One hyperparameter search for each model and dataset.
+    """
+
     def __init__(self, folder: SweepFolder) -> None:
         self.folder = folder
         self.manifest = folder.manifest()
@@ -44,7 +54,7 @@ class Contents:
 
     @property
     def trials(self) -> list[Trial]:
-        """A trial that two datasets or models share is listed under each."""
+        """All trials. One that two datasets or models share is listed under each."""
         return [trial for trials in self._trials.values() for trial in trials]
 
     @property
@@ -53,19 +63,28 @@ class Contents:
         return pending or any(cell.unproposed for cell in self.cells)
 
     def runs(self, cell: Cell, protocol: EvalProtocol | ProbeTask) -> list[Trial]:
-        """The selected configuration's, or none if one is missing: no mean drops a failed seed."""
+        """The cell's selected trials, or [] if one is untested, so that no mean drops a seed."""
         runs = [trial for trial in self._trials[cell.key] if trial.selected]
         return runs if all(run.record and run.record.is_evaluated(protocol) for run in runs) else []
 
     def tested(self) -> Iterator[tuple[EvalProtocol, list[Trial]]]:
+        """Yields the runs of each cell under each protocol that all of them were tested with."""
         for cell in self.cells:
             for protocol in cell.protocols:
                 if isinstance(protocol, EvalProtocol) and (runs := self.runs(cell, protocol)):
                     yield protocol, runs
 
+    def failures(self) -> list[tuple[str, list[Trial]]]:
+        """The failed trials, grouped by cause. The most frequent cause comes first."""
+        causes: dict[str, list[Trial]] = {}
+        for trial in self.trials:
+            if trial.record and trial.record.error:
+                causes.setdefault(trial.record.cause, []).append(trial)
+        return sorted(causes.items(), key=lambda item: -len(item[1]))
+
     @cached_property
     def models(self) -> list[str]:
-        """Their labels, in the config's order."""
+        """The models' labels, in the config's order."""
         return list(dict.fromkeys(model["label"] for model in self.manifest.config["models"]))
 
     def _read_trials(self, cell: Cell) -> list[Trial]:
@@ -74,7 +93,5 @@ class Contents:
             for configuration in cell.configurations
             for trial, seed in zip(configuration.trials, cell.seeds, strict=True)
         }
-        return [
-            Trial(trial, cell, *place, self.folder.record(trial))
-            for trial, place in distinct.items()
-        ]
+        record = self.folder.record
+        return [Trial(trial, cell, *place, record(trial)) for trial, place in distinct.items()]

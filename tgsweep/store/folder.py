@@ -1,4 +1,4 @@
-"""The sweep folder: the only record of a sweep. Every file is whole or absent."""
+"""Access to the sweep folder, which is the only record of a sweep."""
 
 import json
 import os
@@ -23,9 +23,12 @@ from tgsweep.store import parquet
 from tgsweep.store.schema import FORMAT, REPORT, TABLES, Cell, Manifest, Record, RemoteJob
 
 _MANIFEST, _REMOTE_JOB, _LOCK, _ESTIMATE = "sweep.json", "away.json", ".lock", ".estimate"
+_OUTPUTS = (*(f"{table}.csv" for table in TABLES), REPORT, "tables/*.*", "figures/*.*")
 
 
 class SweepFolder:
+    """Reads and writes the files of one sweep. Every write is atomic."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
@@ -35,9 +38,8 @@ class SweepFolder:
             places = (path.parent, path, Path("sweeps"))
             others = {str(file.parent) for place in places for file in place.glob(f"*/{_MANIFEST}")}
             guess = nearest(path, sorted(others))
-            raise InputError(
-                f"{path} is not a sweep folder" + (f"; did you mean {guess!r}?" if guess else "")
-            )
+            hint = f"; did you mean {guess!r}?" if guess else ""
+            raise InputError(f"{path} is not a sweep folder{hint}")
         return cls(path)
 
     @property
@@ -60,7 +62,7 @@ class SweepFolder:
             (self.path / _REMOTE_JOB).unlink()
 
     def seconds_left(self) -> float | None:
-        """As the running driver last estimated."""
+        """The running driver's latest estimate of the time left, if there is one."""
         with suppress(OSError, ValueError):
             return json.loads((self.path / _ESTIMATE).read_bytes())
         return None
@@ -77,10 +79,10 @@ class SweepFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Held by the one process that may write. The system frees it if that process dies."""
+        """Locks the folder for one writer. The system frees the lock if that process dies."""
         lock = FileLock(self.path / _LOCK, timeout=0.3)  # `is_locked` may hold it for a moment
         try:
-            ours = (self.path / _MANIFEST).exists() or (self.path / "cells").exists()
+            ours = self.has_manifest() or (self.path / "cells").exists()
             if not ours and self.path.exists() and any(self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} holds other files; choose another --out")
             (self.path / "cells").mkdir(parents=True, exist_ok=True)
@@ -106,7 +108,7 @@ class SweepFolder:
                 os.fsync(file.fileno())
             draft.replace(target)
         except OSError as error:
-            draft.unlink(missing_ok=True)  # on a full disk, that is space
+            draft.unlink(missing_ok=True)  # frees space on a full disk
             raise OSError(error.errno, f"cannot write {target}: {error.strerror}") from error
 
     def write_all(self, files: Mapping[str, bytes]) -> None:
@@ -128,19 +130,14 @@ class SweepFolder:
         return self._read(_MANIFEST, Manifest)
 
     def save_manifest(self, manifest: Manifest) -> Path | None:
-        """Returns where it has put the config that this one replaces, if any."""
+        """Saves the manifest. If it replaces another config, returns where that is archived."""
         kept = None
         if self.has_manifest() and (earlier := self.manifest()).cells != manifest.cells:
             name = f"earlier/{digest(earlier.config)[:8]}/{earlier.name}.yaml"
             self.write(name, json.dumps(earlier.config, indent=1).encode())  # JSON is YAML
             kept = self.shown_path / name
             # Tables of the old config must not pass for the new one's if the sweep is cut short.
-            for pattern in (
-                *(f"{each}.csv" for each in TABLES),
-                REPORT,
-                "tables/*.*",
-                "figures/*.*",
-            ):
+            for pattern in _OUTPUTS:
                 for file in list(self.path.glob(pattern)):
                     moved = (self.path / name).parent / file.relative_to(self.path)
                     moved.parent.mkdir(exist_ok=True)
@@ -165,7 +162,7 @@ class SweepFolder:
         return self._read(name, Record) if (self.path / name).exists() else None
 
     def save_record(self, record: Record) -> None:
-        """Comes after the files that it refers to."""
+        """Saves a trial's record. Save the files that the record refers to first."""
         self._save(f"trials/{record.spec.id}.json", record)
 
     def has_checkpoint(self, trial: str) -> bool:
@@ -197,12 +194,9 @@ class SweepFolder:
         return Measurements(**parquet.decode(self.path / _predictions_name(trial, probe_task)))
 
     def save_predictions(
-        self,
-        trial: str,
-        protocol: EvalProtocol | ProbeTask,
-        predictions: Predictions | Measurements,
+        self, trial: str, protocol: EvalProtocol | ProbeTask, arrays: Predictions | Measurements
     ) -> None:
-        self.write(_predictions_name(trial, protocol), parquet.encode(vars(predictions)))
+        self.write(_predictions_name(trial, protocol), parquet.encode(vars(arrays)))
 
     def dataset(self, checksum: str) -> Dataset:
         return parquet.decode_dataset(self.path / "data" / checksum)
@@ -211,7 +205,7 @@ class SweepFolder:
         return parquet.decode_truth(self.path / "data" / checksum)
 
     def save_dataset(self, dataset: Dataset) -> None:
-        """A copy, so that a sweep resumes on the data that it began with."""
+        """Stores a copy of the dataset, so that a sweep resumes on the data that it began with."""
         if not (self.path / "data" / dataset.checksum / "dataset.json").exists():
             for name, content in parquet.encode_dataset(dataset).items():
                 self.write(f"data/{dataset.checksum}/{name}", content)
@@ -229,9 +223,8 @@ class SweepFolder:
         try:
             return schema.model_validate_json((self.path / name).read_bytes())
         except (OSError, ValidationError) as error:
-            raise InputError(
-                f"{self.path / name} is missing or damaged; delete it and launch the sweep again"
-            ) from error
+            problem = "is missing or damaged; delete it and launch the sweep again"
+            raise InputError(f"{self.path / name} {problem}") from error
 
 
 def _predictions_name(trial: str, protocol: EvalProtocol | ProbeTask) -> str:

@@ -1,4 +1,4 @@
-"""Which jobs a sweep folder already answers, and how an outcome enters it."""
+"""Saving the outcomes of jobs to a sweep folder."""
 
 import time
 from dataclasses import replace
@@ -11,12 +11,14 @@ from tgsweep.trial.spec import Job, Outcome
 
 
 class JobResults:
+    """Saves each job's outcome, and tells which jobs need not run again."""
+
     def __init__(self, folder: SweepFolder) -> None:
         self._folder = folder
         self._values: dict[tuple[str, int | None], float] = {}
 
     def value(self, trial: str, epoch: int | None = None) -> float | None:
-        """Its best validation value by that epoch, or in the end, once a job for it is answered."""
+        """A trial's best validation value by `epoch` (None: the end), once that job is done."""
         return self._values.get((trial, epoch))
 
     def is_done(self, job: Job) -> bool:
@@ -29,33 +31,30 @@ class JobResults:
             return not self._missing(job, record)
         if record.error:  # from a later job, which is tried again if it is still wanted
             self._folder.save_record(record.model_copy(update={"error": None}))
-        self._note(job, record)
+        self._cache_value(job, record)
         return True
 
     def ready_to_send(self, job: Job) -> Job:
-        """A test gets its checkpoint, and drops the protocols that are already stored. Training
-        goes on from where it paused."""
+        """Adds the checkpoint to start from, and drops the protocols that are already stored."""
         if not job.protocols:
             return replace(job, checkpoint=self._folder.paused_checkpoint(job.spec.id))
         missing = self._missing(job, self._trained(job)) or job.protocols
         return replace(job, protocols=missing, checkpoint=self._folder.checkpoint(job.spec.id))
 
     def seconds_spent(self, job: Job) -> float:
-        """On a training that has paused. After a failure, the count starts again."""
+        """The time that a paused training has taken. After a failure, the count starts again."""
         record = None if job.protocols else self._folder.record(job.spec.id)
         if record and record.training_usage and not (record.error or record.reaches(None)):
             return record.training_usage.seconds
         return 0.0
 
     def save(self, job: Job, outcome: Outcome) -> Record:
-        record = (
-            self._tested(job, outcome) if job.protocols else self._further_trained(job, outcome)
-        )
+        record = self._tested(job, outcome) if job.protocols else self._continued(job, outcome)
         self._folder.save_record(record)
         if record.reaches(None):
             self._folder.drop_paused_checkpoint(job.spec.id)
         if not (job.protocols or outcome.error) and record.reaches(job.epochs):
-            self._note(job, record)
+            self._cache_value(job, record)
         return record
 
     def _tested(self, job: Job, outcome: Outcome) -> Record:
@@ -70,7 +69,7 @@ class JobResults:
         record.error = outcome.error
         return record
 
-    def _further_trained(self, job: Job, outcome: Outcome) -> Record:
+    def _continued(self, job: Job, outcome: Outcome) -> Record:
         trial, earlier = job.spec.id, self._folder.record(job.spec.id)
         if earlier and earlier.reaches(None) and self._folder.has_checkpoint(trial):
             return earlier  # another cell shares this trial, and its job got there first
@@ -89,7 +88,7 @@ class JobResults:
             save(trial, outcome.checkpoint)
         return record
 
-    def _note(self, job: Job, record: Record) -> None:
+    def _cache_value(self, job: Job, record: Record) -> None:
         assert record.training
         values = [each.validation for each in record.training.curve[: job.epochs]]
         so_far = values if job.epochs else [record.validation]

@@ -15,7 +15,7 @@ from tgsweep.graph.truth import Truth
 
 
 def encode(arrays: dict[str, np.ndarray]) -> bytes:
-    """A matrix becomes a column of fixed-size lists, or of nulls if it has no width."""
+    """Encodes arrays as Parquet columns. A matrix becomes fixed-size lists, or nulls at width 0."""
 
     def column(array: np.ndarray) -> pa.Array:
         if array.ndim == 1:
@@ -44,7 +44,7 @@ def decode(path: Path) -> dict[str, np.ndarray]:
 
 
 def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
-    """File names and their content. The last one marks the dataset as complete."""
+    """Encodes a dataset as files, by name. The last file marks the dataset as complete."""
     stream, files = dataset.stream, {}
     if given := dataset.given_negatives:
         files["negative_offsets.parquet"] = encode({"offset": given.offsets})
@@ -84,13 +84,9 @@ def decode_dataset(folder: Path) -> Dataset:
         truth=decode_truth(folder),
         undirected=about.get("undirected", False),
     )
-    times, probe_training = (
-        (about["val_time"], about["test_time"]),
-        ProbeTraining(**about.get("lesson", {})),
-    )
-    return Dataset(
-        stream, *times, given, held_out=nodes.get("held_out"), probe_training=probe_training
-    )
+    times, held_out = (about["val_time"], about["test_time"]), nodes.get("held_out")
+    probe_training = ProbeTraining(**about.get("lesson", {}))
+    return Dataset(stream, *times, given, held_out=held_out, probe_training=probe_training)
 
 
 def decode_truth(folder: Path) -> Truth | None:

@@ -20,6 +20,8 @@ State = Literal["done", "pruned", "failed", "pending"]
 
 
 class DatasetEntry(BaseModel):
+    """A summary of one stored dataset. A generated dataset has one for each generation seed."""
+
     name: str
     data_seed: int | None
     checksum: str
@@ -35,7 +37,7 @@ class DatasetEntry(BaseModel):
 
 
 class Manifest(BaseModel):
-    """The sweep as last launched. Trials that it does not lead to are kept but not reported."""
+    """The sweep as last launched. Trials of earlier launches are kept, but not reported."""
 
     format: int = FORMAT
     name: str
@@ -49,10 +51,13 @@ class Manifest(BaseModel):
     def evaluation(self) -> EvaluationConfig:
         return EvaluationConfig.model_validate(self.config["evaluation"])
 
+    def source(self, dataset: str) -> dict[str, Any]:
+        """The dataset's entry in the resolved config."""
+        return next(each for each in self.config["datasets"] if each["name"] == dataset)
+
     def dated(self, dataset: str) -> bool:
-        """Whether the times that its results carry are seconds since 1970."""
-        source = next(each for each in self.config["datasets"] if each["name"] == dataset)
-        clock = self.clocks.get(dataset)
+        """Whether the times in the dataset's results are seconds since 1970."""
+        source, clock = self.source(dataset), self.clocks.get(dataset)
         return bool(clock and clock.dated and not (source["discretise"] or source["flatten"]))
 
     @property
@@ -61,16 +66,18 @@ class Manifest(BaseModel):
 
 
 class Configuration(BaseModel):
+    """One point of a search space, and its trials."""
+
     params: dict[str, Scalar]  # the searched ones
     trials: list[str]  # one for each of the cell's seeds
     pruned_at: int | None = None  # the epoch at which the pruner, or a seed's failure, stopped it
 
 
 class ProbeCase(BaseModel):
-    """What a probe's cell stands for."""
+    """One condition of a probe: a variant of a graph, and the parameters to train with."""
 
     probe: str
-    dataset: str  # that its graph was made from
+    dataset: str  # the dataset that the graph was made from
     variant: str
     size: int | None
     params: dict[str, Scalar]  # in place of the model's own
@@ -82,14 +89,14 @@ class ProbeCase(BaseModel):
 
 
 class Cell(BaseModel):
-    """One model's search on one dataset."""
+    """The hyperparameter search of one model on one dataset."""
 
     key: str
     dataset: DatasetEntry
-    model: str  # its label
+    model: str  # the model's label
     seeds: list[int | None]
-    planned: int  # configurations, once all have been proposed
-    protocols: list[EvalProtocol | ProbeTask]  # that the selected one is evaluated under
+    planned: int  # the number of configurations, once all have been proposed
+    protocols: list[EvalProtocol | ProbeTask]  # to evaluate the selected configuration under
     too_dense: bool = False  # `max_dense_pairs` took out the ranking against all nodes
     configurations: list[Configuration] = []
     selected: int | None = None
@@ -97,20 +104,26 @@ class Cell(BaseModel):
 
     @property
     def heading(self) -> str:
-        """What a summary lists it under."""
+        """The name of the dataset or probe that a summary lists the cell under."""
         return f"{self.case.probe} probe" if self.case else self.dataset.name
 
     @property
     def unproposed(self) -> int:
-        """Trials that the search has yet to choose parameters for."""
+        """The number of trials that the search has yet to choose parameters for."""
         return (self.planned - len(self.configurations)) * len(self.seeds)
 
     @property
     def selected_trials(self) -> list[str]:
         return [] if self.selected is None else self.configurations[self.selected].trials
 
+    @property
+    def selected_params(self) -> dict[str, Scalar]:
+        return {} if self.selected is None else self.configurations[self.selected].params
+
 
 class Record(BaseModel, serialize_by_alias=True):
+    """The stored results of one trial."""
+
     spec: TrialSpec
     finished: float = 0.0  # Unix time at which training ended
     training: Training | None = None
@@ -127,8 +140,12 @@ class Record(BaseModel, serialize_by_alias=True):
     def validation(self) -> float | None:
         return self.training.validation if self.training else None
 
+    @property
+    def usages(self) -> list[Usage]:
+        return [usage for usage in (self.training_usage, self.evaluation_usage) if usage]
+
     def reaches(self, epoch: int | None) -> bool:
-        """Whether training has got that far or is over. None stands for the end."""
+        """Whether training has reached `epoch` or is over. None stands for the end."""
         epochs = len(self.training.curve) if self.training else 0
         return self.validation is not None or (epoch is not None and epochs >= epoch)
 
@@ -138,7 +155,7 @@ class Record(BaseModel, serialize_by_alias=True):
 
 
 class RemoteJob(BaseModel):
-    """Where a folder is being run, until it has been brought back."""
+    """The cluster job that runs a sweep. The file exists until the results are copied back."""
 
-    cluster: str  # the path of its file
+    cluster: str  # the path of the cluster's YAML file
     job: str = Field(pattern=r"^[\w-]+$")
