@@ -53,19 +53,24 @@ class WronglyCapturable(Scheduled):
     capturable = True
 
 
-class OutOfRange(Embeddings):
-    """On a GPU this is a device-side assert."""
+class Synchronizes(Embeddings):
+    """No operator shows this wait, so it is the capture itself that fails."""
+
+    capturable = True
 
     def score(self, past, queries):
-        self.table(queries.src + 10**6)
+        if queries.src.is_cuda:
+            torch.cuda.synchronize()
         return super().score(past, queries)
 
 
-class OutOfRangeOnce(OutOfRange):
+class OutOfRange(Embeddings):
+    """On a GPU this is a device-side assert."""
+
+    capturable = True
+
     def score(self, past, queries):
-        if (mark := Path("gpu-faulted")).exists():
-            return Embeddings.score(self, past, queries)
-        mark.touch()
+        self.table(queries.src + 10**6)
         return super().score(past, queries)
 
 

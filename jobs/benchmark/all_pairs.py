@@ -1,4 +1,4 @@
-"""Times a probe's exam on all pairs of a block model, with models at their default sizes."""
+"""Times a probe's scoring of all pairs of a block model, with models at their default sizes."""
 
 import argparse
 from time import process_time

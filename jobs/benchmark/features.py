@@ -2,7 +2,7 @@
 
 Each measurement is a process of its own, on one thread, with the imports done. A command counts
 its own, and its peak is never below that of the process that starts it. Models are narrow, so that
-whole epochs can be run and nothing hides behind their matrix products; `benchmark_step` has the
+whole epochs can be run and nothing hides behind their matrix products; `step` has the
 published sizes.
 """
 
@@ -132,7 +132,7 @@ def probe(name: str, events: int) -> Timings:
     shard = Shard.build(case.build())
     built = build_model(TrialSpec(data="", model="tgn", params=narrow("tgn"), seed=0), shard)
     scorer = ProbeScorer(built, shard, EvalSet.build(shard, "test", NEGATIVES))
-    yield timed("TGN's exam", lambda: list(chosen.measure(scorer)))
+    yield timed("probing TGN", lambda: list(chosen.measure(scorer)))
 
 
 def study(events: int) -> str:

@@ -13,7 +13,7 @@ import torch
 from tests.commands import COMMAND, kill, running, tgsweep, wait_for
 from tests.support import small_spec
 from tgsweep import status
-from tgsweep.checks.harness import random_rows, stepper_of
+from tgsweep.checks.harness import random_rows, stepper_of, trained
 from tgsweep.evaluation.steps import run_to_end
 from tgsweep.models.catalog import MODELS, ORACLE
 from tgsweep.trial.spec import Job
@@ -34,7 +34,7 @@ BRIEF = ["--set", "seeds=2", "--set", "models.signalrank.params.epoch_steps=4"]
 TINY = {"epochs": 2, "batch_size": 50}
 
 
-def write_messages(folder=Path(), events=1500):
+def write_messages(folder=Path(), events=1200):
     """In the layout of SNAP's CollegeMsg: sender, recipient and Unix time."""
     rows = random_rows(0, events, nodes=40, times=10**7)
     table = pd.DataFrame({"src": rows["src"], "dst": rows["dst"], "time": rows["time"] + 10**9})
@@ -141,34 +141,35 @@ def test_every_model_and_a_probe_run_on_the_gpu():
 
 
 def test_only_the_guilty_trials_fail_or_run_eagerly():
-    names = ["Embeddings", "Scheduled", "WronglyCapturable", "OutOfRange"]
+    names = ["Embeddings", "Scheduled", "WronglyCapturable", "Synchronizes", "OutOfRange"]
 
     output = launch([*(own(name, **TINY, lr=0.1) for name in names), own("Exits")], status=1)
 
     trials = table("trials").set_index("model")
-    assert trials["state"].tolist() == ["done", "done", "done", "failed", "failed"]
+    assert trials["state"].tolist() == ["done"] * 4 + ["failed"] * 2
     assert trials["captured_steps"]["Embeddings"] > 0
     assert "device-side assert" in trials["error"]["OutOfRange"]
     assert "its worker died 3 times" in trials["error"]["Exits"]
     assert "memory" not in trials["error"]["Exits"]
     assert trials["validation"]["WronglyCapturable"] == trials["validation"]["Scheduled"]
+    assert "its capture raised" in trials["eager_because"]["Synchronizes"]
     assert "WronglyCapturable runs eagerly" in output
     assert "WronglyCapturable were eager" in Path("sweep/report.html").read_text()
 
 
 @simulated
-def test_a_wrong_capture_and_a_failing_one_both_give_the_eager_results():
-    tgn = {"name": "tgn", "params": small_spec("tgn", dropout=0.2).params}
-    reasons = {"wrong capture": "the eager one differ", "failing capture": "its capture raised"}
+def test_a_wrong_capture_is_caught_and_gives_the_eager_results():
+    tgn = {"name": "tgn", "params": small_spec("tgn").params}
 
-    for defect, reason in reasons.items():
-        output = launch([tgn], environment={"SIMULATED_GPU_DEFECT": defect}, out=defect, seeds=2)
+    output = launch([tgn], environment={"SIMULATED_GPU_DEFECT": "wrong capture"}, seeds=2)
 
-        trials = table("trials", Path(defect))
-        assert output.count("tgn runs eagerly") >= 1
-        assert trials["eager_because"].str.contains(reason).all()
-        assert not trials["captured_steps"].any()
-    pd.testing.assert_frame_equal(*(table("results", Path(defect)) for defect in reasons))
+    assert output.count("tgn runs eagerly") == 1
+    for run in (contents := status("sweep")).trials:
+        spec, gpu = run.record.spec, run.record.training_usage.gpu
+        eager = trained(spec, contents.folder.dataset(spec.data)).training
+        assert (gpu.captured_steps, "the eager one differ" in gpu.eager_because) == (0, True)
+        for actual, expected in zip(run.record.training.curve, eager.curve, strict=True):
+            assert actual.model_dump() == pytest.approx(expected.model_dump(), abs=1e-6)
 
 
 @pytest.mark.skipif(not os.environ.get("TGSWEEP_DATA"), reason="TGSWEEP_DATA is not set")

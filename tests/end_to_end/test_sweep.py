@@ -115,7 +115,7 @@ def test_the_tables_and_the_printout(finished):
     assert f"finished: {TRIALS} done" in tgsweep("status", "sweeps/study", cwd=finished)
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.skipif(not (shutil.which("strace") or os.environ.get("CI")), reason="needs strace")
 def test_a_local_run_binds_and_connects_to_loopback_only(finished):
     trace = (finished / "sockets.txt").read_text()
 

@@ -37,7 +37,7 @@ class Predictor:
     def __init__(
         self, spec: TrialSpec, checkpoint: bytes, data: Dataset, stream: Stream, moved: np.ndarray
     ) -> None:
-        """`stream` is `data` with any newer events, and `moved` [N] has the old nodes' ids in it."""
+        """`stream` is `data` with any newer events, and `moved` [N] has the old nodes' new ids."""
         shard = Shard.build(replace(data, stream=stream, held_out=None))
         graph = replace(shard.index.graph, step=data.stream.graph.step)  # as in training
         self._shard = shard = replace(shard, index=replace(shard.index, graph=graph))

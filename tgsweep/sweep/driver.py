@@ -152,9 +152,9 @@ class Driver:
             shards.forget(job.spec.data)
 
     def _notify(self, message: str) -> None:
-        """Passes a message on, unless it has been passed on before."""
-        if message not in self._said:
-            self._said.add(message)
+        """Passes a message on, unless one that is the same up to its colon has been."""
+        if (subject := message.partition(": ")[0] or message) not in self._said:
+            self._said.add(subject)
             self._listener.notice(message)
 
     def _count(self, job: Job) -> None:

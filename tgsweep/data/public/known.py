@@ -26,7 +26,7 @@ class Known(NamedTuple):
 
 def _facts(credit: str, folder: str, *checksums: str) -> Known:
     names = (f"{stem}.txt" for stem in ("train", "valid", "test", "entity2id", "relation2id"))
-    files = dict(zip(names, checksums, strict=True))
+    files: dict[str, str | None] = dict(zip(names, checksums, strict=True))
     return Known(credit, f"{_NEC}/{folder}", files, {"inverse": True})
 
 

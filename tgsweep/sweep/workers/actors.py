@@ -34,7 +34,7 @@ _OUT_OF_MEMORY = re.compile("CUDA error: out of memory|STATUS_ALLOC_FAILED")
 _NOT_DETERMINISTIC = (
     "use_deterministic_algorithms"  # in the error of an operator with no such kernel
 )
-_KEPT_ON_DEVICE = 16  # shards and tasks, least recently used first out
+_KEPT_ON_DEVICE = 16  # shards and evaluation sets, least recently used first out
 
 
 class ShardServer:
