@@ -108,10 +108,8 @@ def test_random_neighbors_follow_their_odds(rate):
     times = np.array([0, 1, 5, 5, 20, 21, 40, 41])
     rows = {"src": np.zeros(8), "dst": np.arange(1, 9), "time": times}
     data = dataset_of(rows, 10, (40, 41))
-    past, draw = (
-        History(Shard.build(data).index, torch.tensor([40, 40, 39])),
-        Draw(torch.tensor(7), rate),
-    )
+    past = History(Shard.build(data).index, torch.tensor([40, 40, 39]))
+    draw = Draw(torch.tensor(7), rate)
 
     drawn = past.neighbors(torch.tensor([0, 9, 0]), 40_000, draw)
 

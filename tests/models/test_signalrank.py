@@ -28,9 +28,8 @@ SCALES = (1.0, 2.0, 5.0, 10.0, 30.0, 100.0)
 def everyone(shard, time, rel=0):
     nodes = torch.arange(shard.index.graph.nodes)
     times = torch.full_like(nodes, time)
-    return History(shard.index, times), Queries(
-        nodes, nodes * 0 + rel, times, nodes.expand(len(nodes), -1)
-    )
+    queries = Queries(nodes, nodes * 0 + rel, times, nodes.expand(len(nodes), -1))
+    return History(shard.index, times), queries
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -72,12 +71,9 @@ def test_a_hub_lists_its_newest_partners_and_its_latest_alone():
 
     met = past.triples_from(times * 0, 4)
 
-    assert [met.dst[met.row == row].tolist() for row in range(3)] == [
-        [1, 2, 3, 4],
-        [15, 16, 17, 18, 19],
-        [1, 2, 35, 36, 37, 38, 39],
-    ]
-    assert met.trace.count[met.row == 2][:2].tolist() == [3, 2]  # over all their past
+    partners = [met.dst[met.row == row].tolist() for row in range(3)]
+    assert partners == [[1, 2, 3, 4], [15, 16, 17, 18, 19], [1, 2, 35, 36, 37, 38, 39]]
+    assert met.stat.count[met.row == 2][:2].tolist() == [3, 2]  # over all their past
 
 
 def test_unpruned_walks_equal_powers_of_the_transition_matrix(monkeypatch):
@@ -100,7 +96,7 @@ def test_unpruned_walks_equal_powers_of_the_transition_matrix(monkeypatch):
 
     for further, found in enumerate(walks.walk(traces, met, 12, 4, 12, 99), 1):
         dense = np.zeros_like(step)
-        dense[:, found.row, found.node] = found.chance.T
+        dense[:, found.row, found.node] = found.prob.T
         assert dense == pytest.approx(first @ np.linalg.matrix_power(step, further), abs=1e-5)
     [pruned] = walks.walk(traces, met, 12, 2, 3, 99)
     assert pruned.row.bincount().max() == 3
@@ -130,9 +126,8 @@ def test_expected_events_add_up_to_the_last_timestamps_however_the_graph_grows()
     model, shard = fitted("signalrank", data, replace="both")
 
     with torch.no_grad():
-        totals = [
-            model.score(*everyone(shard, t)).double().sigmoid().atanh().sum() for t in (34, 37)
-        ]
+        scores = (model.score(*everyone(shard, t)) for t in (34, 37))
+        totals = [each.double().sigmoid().atanh().sum() for each in scores]
 
     assert totals == pytest.approx([20, 200], rel=0.15)
 
@@ -163,10 +158,8 @@ def test_a_few_candidates_get_the_scores_that_they_have_among_all():
     few = torch.randint(400, (400, 3), generator=torch.Generator().manual_seed(0))
 
     with torch.no_grad():
-        some = model.score(
-            past.select(slice(30)),
-            Queries(*(each[:30] for each in vars(replace(queries, candidates=few)).values())),
-        )
+        columns = (each[:30] for each in vars(replace(queries, candidates=few)).values())
+        some = model.score(past.select(slice(30)), Queries(*columns))
         whole = model.score(past, queries)
 
     torch.testing.assert_close(some, whole.gather(1, few)[:30])
@@ -200,12 +193,8 @@ def test_it_finds_communities_by_walking():
     data = generated("homophily", entities=800, classes=80, facts=20, timestamps=40)
     steps = {"epochs": 1, "epoch_steps": 40, "batch_size": 64, "lr": 0.03}
 
-    full, blind = (
-        measure(
-            predict(small_spec("signalrank", **steps, without=each), data, negatives=ALL), "mrr"
-        )
-        for each in (None, "walks")
-    )
+    specs = (small_spec("signalrank", **steps, without=each) for each in (None, "walks"))
+    full, blind = (measure(predict(spec, data, negatives=ALL), "mrr") for spec in specs)
 
     assert full > 1.2 * blind
 
@@ -215,10 +204,8 @@ def test_adapting_follows_a_change_of_rule_unless_history_is_frozen():
     random, events = np.random.default_rng(0), []
     for time in range(0, 120, 2):
         src, dst = random.permutation(200).reshape(2, -1)[:, :60]
-        events += [
-            (src, dst, src * 0 + time),
-            ((dst, src) if time < 60 else (src, dst)) + (src * 0 + time + 1,),
-        ]
+        following = (dst, src) if time < 60 else (src, dst)
+        events += [(src, dst, src * 0 + time), (*following, src * 0 + time + 1)]
     rows = dict(zip(("src", "dst", "time"), np.concatenate(events, 1), strict=True))
     data = dataset_of(rows, 200, (56, 60))
 
@@ -241,9 +228,8 @@ def test_calibration_moves_its_probabilities_to_the_sampled_mix():
 
     assert evaluation.prevalence == 1 / 200
     assert moved.brier < raw.brier / 2
-    assert sum(each.pairs * (each.predicted - each.observed) for each in moved.bins) / (
-        2 * len(found)
-    ) == pytest.approx(0, abs=0.1)
+    excess = sum(each.pairs * (each.predicted - each.observed) for each in moved.bins)
+    assert excess / (2 * len(found)) == pytest.approx(0, abs=0.1)
 
 
 def test_a_checkpoint_has_adapted_to_nothing():

@@ -1,1 +1,1 @@
-"""Events, and lookups into them that stop short of a query's time."""
+"""Events, and lookups that see only the events before a query's time."""

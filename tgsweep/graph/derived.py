@@ -8,7 +8,7 @@ from tgsweep.graph.tensors import run_starts, take
 
 
 def first_contacts(index: EventIndex) -> tuple[Tensor, Tensor]:
-    """The contact keys and nodes, with only each pair's first contact."""
+    """Returns the index's contact keys and nodes, cut down to each pair's first contact."""
     owner = index.contact_keys // len(index)
     pairs, order = (owner * index.graph.nodes + index.contact_nodes).sort(stable=True)
     first = order[run_starts(pairs)].sort().values
@@ -16,8 +16,8 @@ def first_contacts(index: EventIndex) -> tuple[Tensor, Tensor]:
 
 
 def feature_sums(index: EventIndex) -> tuple[Tensor, Tensor]:
-    # Fixed point, because a float prefix sum would carry the rounding of other nodes' future
-    # events. The running total may wrap; differences over up to 2**22 contacts stay exact.
+    """Returns fixed-point prefix sums of contacts' node features, and the scale. Floats would carry
+    rounding from future events. Totals may wrap; sums of up to 2**22 contacts stay exact."""
     features = index.node_features.double()
     scale = 2.0**40 / features.abs().amax(0).clamp(min=1e-30)  # [F]
     sums = take((features * scale).round().long(), index.contact_nodes).cumsum_(0)
@@ -25,8 +25,9 @@ def feature_sums(index: EventIndex) -> tuple[Tensor, Tensor]:
 
 
 def memory_periods(index: EventIndex, within: int | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Keys of the events that open and close each unbroken spell in which a triple is
-    remembered, and the last cut-off at which each event is still remembered."""
+    """Finds the periods in which EdgeBank remembers a triple; a gap of over `within` ticks starts a
+    new one. Returns sorted keys of their first [P] and last [P] events, and each event's expiry [E]
+    in ticks. With `within=None` nothing expires, and the last two are empty."""
     size = len(index)
     position, event = index.occurrence_keys // size, index.occurrence_keys % size
     keys = index.triples[position] // index.graph.nodes * size + event
@@ -39,21 +40,20 @@ def memory_periods(index: EventIndex, within: int | None) -> tuple[Tensor, Tenso
 
 
 def interval_odds(index: EventIndex, rate: float) -> Tensor:  # [2E + 1]
-    """Running totals, in fixed point, of each contact's odds of being drawn: exp(p), where p is
-    its share of exp(rate * time) among its node's contacts up to itself."""
+    """Returns fixed-point prefix sums of the contacts' sampling weights. A weight is exp(p), where
+    p is the contact's share of exp(rate * time) among its node's contacts so far."""
     owner, time = index.contact_keys // len(index), index.time[index.contact_keys % len(index)]
     total = decayed_counts(owner, time, torch.full_like(time, rate, dtype=torch.float64))
     return torch.nn.functional.pad(((1 / total).exp() * 2**24).long().cumsum(0), (1, 0))
 
 
 def decayed_counts(owner: Tensor, time: Tensor, rate: Tensor) -> Tensor:
-    """For rows in order of owner and time, the sum of exp(-rate * age) over the owner's rows up to
-    each. A scan by doubling: unlike a cumulative sum, it cannot overflow or see later rows."""
+    """Sums exp(-rate * age) over the owner's rows up to each row; rows are sorted by owner and
+    time. The scan doubles its reach, so unlike a cumulative sum it cannot overflow or see later
+    rows."""
     total, reach = torch.ones_like(rate), 1
     while (same := owner[reach:] == owner[:-reach]).any():
-        decay = (
-            (rate[reach:] * (time[:-reach] - time[reach:]).where(same, 0)).exp().where(same, 0.0)
-        )
-        total[reach:] += decay * total[:-reach]
+        lag = (time[:-reach] - time[reach:]).where(same, 0)
+        total[reach:] += (rate[reach:] * lag).exp().where(same, 0.0) * total[:-reach]
         reach *= 2
     return total

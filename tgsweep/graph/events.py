@@ -1,4 +1,4 @@
-"""An event stream in its one canonical order, and what a model may know about its graph."""
+"""An event stream in its canonical order, and the sizes and units of its graph."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -9,7 +9,7 @@ from tgsweep.graph.hashing import Integers, keyed_hash
 
 
 class Span(NamedTuple):
-    """Rows `start` to `stop`, without `stop`."""
+    """A range of rows, from `start` up to but not including `stop`."""
 
     start: int
     stop: int
@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
-    """Sorted by time. A plain graph has the one relation 0."""
+    """An event stream as columns, sorted by time. A plain graph has the single relation 0."""
 
     src: np.ndarray  # [E] int64
     rel: np.ndarray  # [E] int64
@@ -43,7 +43,7 @@ class Events:
         features: np.ndarray | None = None,
         keep_order: bool = False,
     ) -> Self:
-        """Rows in any order give the same events, unless simultaneous ones `keep_order`."""
+        """Sorts rows into the canonical order; with `keep_order`, simultaneous ones keep theirs."""
         rel = np.zeros(len(src), np.int64) if rel is None else rel
         features = np.zeros((len(src), 0)) if features is None else features
         src, rel, dst, time = (np.asarray(column, np.int64) for column in (src, rel, dst, time))
@@ -70,7 +70,7 @@ class Events:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     def reversed(self) -> Self:
-        """Row for row, so simultaneous ones are not in their canonical order."""
+        """Swaps `src` and `dst` row by row, so simultaneous events leave their canonical order."""
         return replace(self, src=self.dst, dst=self.src)
 
     def joined(self, other: Self, keep_order: bool = False) -> Self:
@@ -81,22 +81,34 @@ class Events:
 
 @dataclass(frozen=True)
 class GraphInfo:
-    """Sizes and units. Nodes count from 0, and the id `nodes` pads a short neighbour list."""
+    """The sizes and time units of a graph.
+
+    Attributes:
+        nodes: Number of nodes. Ids count from 0, and the id `nodes` pads a short neighbour list.
+        relations: Number of relations; 1 in a plain graph.
+        first_destination: Lowest destination id. A bipartite graph numbers its sources first.
+        node_features, edge_features: Number of features of a node, and of an event.
+        origin: The tick from which a node without a past counts its age.
+        ticks_per_unit: Ticks in the dataset's time unit; above 1 where times have fractions.
+        step: Ticks that divide every gap between two timestamps.
+        inverses: Whether the second half of the relations repeats the first in reverse.
+        words: Number of distinct parts of the nodes' names, in a knowledge graph.
+    """
 
     nodes: int
     relations: int = 1
-    first_destination: int = 0  # a bipartite graph numbers its sources first
+    first_destination: int = 0
     node_features: int = 0
     edge_features: int = 0
-    origin: int = 0  # the tick from which a node without a past counts its age
-    ticks_per_unit: int = 1  # above 1 where times have fractions
-    step: int = 1  # ticks: every gap between two timestamps is a multiple of it
-    inverses: bool = False  # whether the second half of the relations repeats the first in reverse
-    words: int = 0  # distinct parts of the nodes' names, in a knowledge graph
+    origin: int = 0
+    ticks_per_unit: int = 1
+    step: int = 1
+    inverses: bool = False
+    words: int = 0
 
     @property
     def directions(self) -> int:
-        """Relations and their inverses, whether or not the events list those."""
+        """The number of relations and their inverses, whether or not the events list those."""
         return self.relations if self.inverses else 2 * self.relations
 
     def inverse(self, rel: Integers) -> Integers:
@@ -107,15 +119,15 @@ class GraphInfo:
         return self.nodes - self.first_destination
 
     def elapsed(self, later: Integers, earlier: Integers) -> Integers:
-        """In the dataset's time unit. Subtracts first: float32 spaces Unix times 128 s apart."""
-        ticks = later - earlier
+        """Converts two times in ticks to their difference in the dataset's time unit."""
+        ticks = later - earlier  # as integers: float32 spaces Unix times 128 s apart
         if isinstance(ticks, np.ndarray | np.generic | int) or self.ticks_per_unit == 1:
             return ticks / self.ticks_per_unit
         # CUDA would divide by a number through its reciprocal, and so round unlike the CPU.
         return ticks / ticks.new_full((), self.ticks_per_unit)
 
     def triple(self, src: Integers, rel: Integers, dst: Integers) -> Integers:
-        """One integer for (src, rel, dst), which sorts as the three do."""
+        """Packs (src, rel, dst) into one integer that sorts as the tuple does."""
         return (src * self.relations + rel) * self.nodes + dst
 
     def unpack(self, triple: Integers) -> tuple[Integers, Integers, Integers]:
@@ -124,7 +136,7 @@ class GraphInfo:
 
 
 def ordered_pair(number: Integers) -> tuple[Integers, Integers]:
-    """The pair low < high whose number is high * (high - 1) / 2 + low."""
+    """Returns the pair low < high whose number is high * (high - 1) / 2 + low."""
     if isinstance(number, np.ndarray):
         high = ((1 + np.sqrt(1 + 8.0 * number)) / 2).astype(np.int64)
     else:

@@ -1,4 +1,4 @@
-"""The strict past as a knowledge graph. Most shapes here depend on the data."""
+"""The past of a batch of queries as a knowledge graph. Most shapes here depend on the data."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.derived import decayed_counts
-from tgsweep.graph.facts import FactTable, Grouping, Snapshot
+from tgsweep.graph.facts import Grouping, Snapshot
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import expand_ranges, take
+from tgsweep.graph.tensors import expand_ranges, keys_between, take
 
 
 class Edges(NamedTuple):
+    """The facts that a lookup found."""
+
     owner: Tensor  # [M], ascending: the row that each was looked up for
     rel: Tensor
     dst: Tensor
@@ -20,16 +22,12 @@ class Edges(NamedTuple):
 
 
 class FactHistory:
-    """Row q sees snapshots `first[q]` to `seen[q]`, without the last, and each fact of theirs in
-    both directions. Snapshots are the distinct timestamps, numbered from 0."""
+    """Lookups of past facts, each in both directions. Row q sees snapshots `first[q]` up to but not
+    including `seen[q]`. Snapshots are the distinct timestamps, numbered from 0."""
 
     def __init__(self, index: EventIndex, seen: Tensor, first: Tensor | None = None) -> None:
         self._index, self._table = index, index.facts
         self.seen, self.first = seen, first  # [Q]
-
-    @classmethod
-    def before(cls, index: EventIndex, until: Tensor) -> Self:
-        return cls(index, torch.searchsorted(index.facts.times, until.contiguous()))
 
     def select(self, rows: Tensor | slice) -> Self:
         first = None if self.first is None else self.first[rows]
@@ -45,11 +43,11 @@ class FactHistory:
         return type(self)(self._index, self.seen.minimum(stop))
 
     def time_of(self, snapshot: Tensor) -> Tensor:
-        """For snapshots that a lookup has returned."""
+        """Returns the times, in ticks, of snapshots that a lookup has returned."""
         return take(self._table.times, snapshot)
 
     def windows(self, count: int) -> Iterator[tuple[Tensor, list[Snapshot]]]:
-        """The rows that share a past, with its last `count` snapshots, oldest first."""
+        """Yields each group of rows that share a past, with its last `count` snapshots in order."""
         table = self._table
         for seen in self.seen.unique().tolist():
             spans = (slice(*table.starts[at : at + 2]) for at in range(max(0, seen - count), seen))
@@ -57,25 +55,23 @@ class FactHistory:
             yield (self.seen == seen).nonzero()[:, 0], window
 
     def leaving(self, nodes: Tensor, latest: Tensor | None = None) -> Edges:
-        """Each row's node's facts, oldest first; only the `latest` [Q] of them, if given."""
+        """Lists the facts from each row's node, oldest first; at most the `latest` [Q], if
+        given."""
         grouping = self._table.by("src")
         start, stop = self._range(grouping, grouping.find(nodes))
-        return self._edges(
-            grouping, start if latest is None else start.maximum(stop - latest), stop
-        )
+        start = start if latest is None else start.maximum(stop - latest)
+        return self._edges(grouping, start, stop)
 
     def links(
         self, src: Tensor, rel: Tensor, dst: Tensor | None, last_only: Tensor | bool
     ) -> Edges:
-        """Facts of (src, rel) in order of destination, then time. A `dst` of -1 is any."""
+        """Lists the facts of (src, rel, dst) by destination, then time. A `dst` of -1 means any."""
         grouping, nodes = self._table.by("src", "rel", "dst"), self._index.graph.nodes
         base = self._table.key(src=src, rel=rel) * nodes
         low, size = base, nodes
         if dst is not None:
             low, size = base + dst.clamp(min=0), torch.where(dst < 0, nodes, 1)  # type: ignore[assignment]
-        row, group = expand_ranges(
-            *torch.searchsorted(grouping.keys, torch.stack([low, low + size]))
-        )
+        row, group = keys_between(grouping.keys, low, low + size)
         start, stop = self.select(row)._range(grouping, group)
         last = start.maximum(stop - 1)
         if isinstance(last_only, Tensor):
@@ -88,8 +84,8 @@ class FactHistory:
     def decayed_count(
         self, src: Tensor, rel: Tensor, dst: Tensor, rates: tuple[float, ...], at: Tensor
     ) -> Tensor:  # [Q] float64
-        """The sum of exp(-rate * (at - time)) over a fact's occurrences. `rates` are per tick, one
-        for each relation. The cost ignores how many occurrences there are."""
+        """Sums exp(-rate * (at - time)) over a triple's facts, by reading one stored counter.
+        `rates` are per tick, one for each relation."""
         table, grouping = self._table, self._table.by("src", "rel", "dst")
 
         def build() -> tuple[Tensor, Tensor, Tensor]:
@@ -111,7 +107,7 @@ class FactHistory:
         return (up_to(stop) - up_to(start)).where(stop > start, 0.0)
 
     def relation_span(self, rel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A relation's number of facts, and its first and last time; both 0 without any."""
+        """Returns a relation's number of facts, and its first and last time (0 without facts)."""
         grouping = self._table.by("rel")
         start, stop = self._range(grouping, grouping.find(rel))
         ends = torch.stack([start, stop - 1]).where(stop > start, 0)
@@ -119,16 +115,15 @@ class FactHistory:
         return stop - start, first, last
 
     def object_count(self, rel: Tensor, dst: Tensor) -> Tensor:
-        """Facts of a relation that lead to a node."""
+        """Counts the facts of a relation that lead to a node."""
         grouping = self._table.by("rel", "dst")
         start, stop = self._range(grouping, grouping.find(self._table.key(rel=rel, dst=dst)))
         return stop - start
 
     def object_counts(self, rel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same for every node that has any: its row, the node and the count."""
+        """Returns every non-zero `object_count` of each row's relation, as (row, node, count)."""
         grouping, nodes = self._table.by("rel", "dst"), self._index.graph.nodes
-        bounds = torch.searchsorted(grouping.keys, torch.stack([rel, rel + 1]) * nodes)
-        row, group = expand_ranges(*bounds)
+        row, group = keys_between(grouping.keys, rel * nodes, (rel + 1) * nodes)
         start, stop = self.select(row)._range(grouping, group)
         kept = (stop > start).nonzero()[:, 0]
         dst = take(grouping.keys, take(group, kept)) % nodes
@@ -139,6 +134,5 @@ class FactHistory:
 
     def _edges(self, grouping: Grouping, start: Tensor, stop: Tensor) -> Edges:
         owner, position = expand_ranges(start, stop)
-        table: FactTable = self._table
-        fact = take(grouping.fact, position)
+        table, fact = self._table, take(grouping.fact, position)
         return Edges(owner, *(take(each, fact) for each in (table.rel, table.dst, table.snapshot)))

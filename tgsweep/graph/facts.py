@@ -13,10 +13,10 @@ _DIRECT_KEYS = 2**23  # up to this, a table of every possible key replaces a bin
 
 
 class Grouping:
-    """Facts in order of a key, and then of time. A group is the facts of one key."""
+    """An index of facts by a key, then time. A group is the facts with one key."""
 
     def __init__(self, key: Tensor, snapshot: Tensor, bound: int, among: Tensor | None) -> None:
-        """`among` limits it to these facts, which ascend."""
+        """Keys are below `bound`. If given, only the ascending facts `among` are indexed."""
         ordered, order = (key if among is None else take(key, among)).sort(stable=True)
         self.fact = order if among is None else take(among, order)
         self.keys, self.group, sizes = ordered.unique_consecutive(True, True)
@@ -38,14 +38,14 @@ class Grouping:
         return group.where(found, len(self.keys))
 
     def before(self, group: Tensor, snapshot: Tensor | None) -> Tensor:
-        """Where a group's facts from before that snapshot end. With None, where they begin."""
+        """Returns where a group's facts from before `snapshot` end; with None, where they begin."""
         if snapshot is None:
             return take(self.starts, group)
         return torch.searchsorted(self._entries, group * self._stride + snapshot)
 
 
 class FactTable:
-    """Holds the whole stream, like the index that it is derived from."""
+    """The facts of the whole stream, future ones included, with cached groupings."""
 
     def __init__(self, graph: GraphInfo, src: Tensor, rel: Tensor, dst: Tensor, time: Tensor):
         if not graph.inverses:
@@ -57,7 +57,7 @@ class FactTable:
         self._groupings: dict[tuple[tuple[Column, ...], bool], Grouping] = {}
 
     def by(self, *columns: Column, firsts: bool = False) -> Grouping:
-        """With `firsts`, of only the first fact of each triple."""
+        """Groups the facts by these columns; with `firsts`, only each triple's first fact."""
         if (columns, firsts) not in self._groupings:
             key, bound = self._key({name: getattr(self, name) for name in columns})
             grouping = Grouping(key, self.snapshot, bound, self._firsts() if firsts else None)
@@ -67,7 +67,7 @@ class FactTable:
         return self._groupings[columns, firsts]
 
     def key(self, **values: Tensor) -> Tensor:
-        """For the grouping by these columns, in this order."""
+        """Packs values into the keys of the grouping by the same columns in the same order."""
         return self._key(values)[0]
 
     def _firsts(self) -> Tensor:
@@ -84,7 +84,7 @@ class FactTable:
 
 
 class Snapshot(NamedTuple):
-    """Edges, with the nodes that they lead to."""
+    """The edges of one timestamp, and the distinct (`active`) nodes that they lead to."""
 
     src: Tensor  # [E]
     rel: Tensor
@@ -98,9 +98,7 @@ class Snapshot(NamedTuple):
         return cls(src, rel, dst, *dst.unique(return_inverse=True, return_counts=True))
 
     def among(self, nodes: Tensor) -> Self:
-        """With each node replaced by its place in these sorted ones."""
-        src, dst, active = (
-            torch.searchsorted(nodes, each.contiguous())
-            for each in (self.src, self.dst, self.active)
-        )
+        """Renumbers each node by its position in the sorted `nodes`."""
+        ids = (self.src, self.dst, self.active)
+        src, dst, active = (torch.searchsorted(nodes, each.contiguous()) for each in ids)
         return self._replace(src=src, dst=dst, active=active)

@@ -21,7 +21,7 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (
 
 
 def keyed_hash(first: Integers, *others: Integers | int) -> Integers:
-    """Uniform 63-bit integers from int64 keys, which broadcast."""
+    """Hashes int64 keys, which broadcast, to uniform 63-bit integers."""
     state: Any = 0
     for key in (first, *others):
         state = state + key + _INCREMENT
@@ -31,7 +31,7 @@ def keyed_hash(first: Integers, *others: Integers | int) -> Integers:
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> str:
-    """Changes with any value, shape or type."""
+    """Hashes the arrays' values, shapes and types to 16 hexadecimal digits."""
     state = hashlib.sha256()
     for array in arrays:
         state.update(f"{array.dtype.str}{array.shape}".encode())

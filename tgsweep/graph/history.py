@@ -1,4 +1,4 @@
-"""The strict past of a batch of queries."""
+"""Lookups into the events before each query of a batch."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
 
-from tgsweep.graph import derived as derived
-from tgsweep.graph import occurrences
+from tgsweep.graph import derived, occurrences
 from tgsweep.graph.fact_history import FactHistory
 from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.hashing import keyed_hash
@@ -19,7 +19,7 @@ from tgsweep.graph.tensors import find, take
 
 @dataclass(frozen=True)
 class Neighbors:
-    """Oldest first, padded on the left with the padding node at the graph's origin."""
+    """A node's contacts, oldest first, left-padded with the padding node at the graph's origin."""
 
     node: Tensor  # [..., K]
     time: Tensor  # [..., K]
@@ -28,63 +28,65 @@ class Neighbors:
     event: Tensor  # [..., K], a number for each event; -1 where there is none
 
     def led_by(self, nodes: Tensor, time: Tensor) -> Self:
-        """With one more slot in front, for the node itself at the time asked about."""
-        pad = torch.nn.functional.pad
-        return type(self)(
-            torch.cat([nodes[..., None], self.node], -1),
-            torch.cat([time.expand_as(nodes)[..., None], self.time], -1),
-            torch.cat(
-                [self.features.new_zeros(*nodes.shape, 1, self.features.shape[-1]), self.features],
-                -2,
-            ),
-            pad(self.valid, (1, 0), value=True),
-            pad(self.event, (1, 0), value=-1),
-        )
+        """Prepends a slot for the node itself, at the query's time."""
+        blank = self.features.new_zeros(*nodes.shape, 1, self.features.shape[-1])
+        node = torch.cat([nodes[..., None], self.node], -1)
+        time = torch.cat([time.expand_as(nodes)[..., None], self.time], -1)
+        valid, event = pad(self.valid, (1, 0), value=True), pad(self.event, (1, 0), value=-1)
+        return type(self)(node, time, torch.cat([blank, self.features], -2), valid, event)
 
     def flatten(self, rows: int | None = None) -> Self:
-        """As [rows, slots]; by default a row for each node that was looked up."""
+        """Reshapes to [rows, slots]; by default there is a row for each node that was looked up."""
         rows = rows or self.node.numel() // self.node.shape[-1]
         shape, axes = (rows, self.node.numel() // rows), self.node.dim()
-        return type(self)(
-            *(each.reshape(*shape, *each.shape[axes:]) for each in vars(self).values())
-        )
+        columns = (each.reshape(*shape, *each.shape[axes:]) for each in vars(self).values())
+        return type(self)(*columns)
 
 
 class Draw(NamedTuple):
-    """Random contacts with replacement, as a function of this key, the node and the cut-off."""
+    """A random draw of contacts with replacement, fixed by the key, the node and the cut-off."""
 
     key: Tensor
     rate: float | None = None  # per tick, for DyGLib's time-interval-aware odds; else uniform
 
 
 class History:
-    """Row q of every lookup sees only events strictly before `until[q]`.
+    """The past of a batch of queries: row q of every lookup sees only events before `until[q]`.
 
     Node arguments have shape [Q] or [Q, ...]. No lookup's shape depends on the data.
+
+    Attributes:
+        until: [Q] exclusive cut-offs in ticks; before the queries' times under frozen history.
+        fixed_shapes: True in a step captured as a CUDA graph: no shape may depend on the data.
     """
 
     def __init__(self, index: EventIndex, until: Tensor, fixed_shapes: bool = False) -> None:
         self._index = index
         self._visible = torch.searchsorted(index.time, until.contiguous())  # [Q] event counts
-        self.until = until  # [Q]; earlier than the query's time under frozen history
-        # True in a step that is captured as a CUDA graph: no shape may depend on the data.
-        self.fixed_shapes = fixed_shapes
+        self.until, self.fixed_shapes = until, fixed_shapes
 
     def select(self, rows: Tensor | slice, before: Tensor | None = None) -> Self:
-        """The past of these rows, cut further at `before`, as a second hop needs."""
+        """Returns the past of some rows.
+
+        Args:
+            rows: The rows to keep, which may repeat.
+            before: A further cut-off in ticks for each of them, as a second hop needs.
+        """
         until = self.until[rows] if before is None else self.until[rows].minimum(before)
         return type(self)(self._index, until, self.fixed_shapes)
 
     def facts(self) -> FactHistory:
-        """The same past as snapshots of directed facts, for a model that is not `capturable`."""
-        return FactHistory.before(self._index, self.until)
+        """Returns the same past as snapshots of directed facts. Not for a `capturable` model."""
+        seen = torch.searchsorted(self._index.facts.times, self.until.contiguous())
+        return FactHistory(self._index, seen)
 
     def fact_stats(self, scales: Sequence[float]) -> FactStats:
-        """The same past as counts that decay over these many ticks; not `capturable` either."""
+        """Returns the same past as counts that decay over `scales` ticks. Not `capturable`
+        either."""
         return FactStats(self._index, self.facts().seen, self.until, tuple(scales))
 
     def shared[Table](self, kind: str, key: Hashable, build: Callable[[], Table]) -> Table:
-        """Work that the next trial on this dataset and worker can reuse, if it has the same key."""
+        """Caches `build()` for the next trial with the same key on this dataset and worker."""
         return self._index.latest(kind, key, build)
 
     @property
@@ -93,22 +95,33 @@ class History:
         return self._index.name_words
 
     def neighbors(self, nodes: Tensor, count: int, draw: Draw | None = None) -> Neighbors:
-        """Each node's latest contacts in either direction, or a random draw of them."""
+        """Looks up each node's contacts in either direction.
+
+        Args:
+            nodes: [Q, ...] node ids.
+            count: K, the number of slots for each node.
+            draw: A random draw to take in place of the latest contacts.
+
+        Returns:
+            `node`, `time`, `valid` [Q, ..., K] and `features` [Q, ..., K, F], oldest first.
+        """
         index = self._index
         slot, valid = self._slots(nodes, count, draw)
         event = take(index.contact_keys, slot) % len(index)
-        return Neighbors(
-            node=take(index.contact_nodes, slot).where(valid, index.graph.nodes),
-            time=take(index.time, event).where(valid, index.graph.origin),
-            features=take(index.edge_features, event.where(valid, len(index))),
-            valid=valid,
-            event=event.where(valid, -1),
-        )
+        node = take(index.contact_nodes, slot).where(valid, index.graph.nodes)
+        time = take(index.time, event).where(valid, index.graph.origin)
+        features = take(index.edge_features, event.where(valid, len(index)))
+        return Neighbors(node, time, features, valid, event.where(valid, -1))
 
     def partners(self, nodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Distinct partners in either direction, [..., count] with padding, and their number.
+        """Looks up each node's distinct partners in either direction.
 
-        Of more than `count`, it takes a spread from the first met to the last, favouring none.
+        Args:
+            nodes: [Q, ...] node ids.
+            count: K. More partners are thinned evenly, from the first met to the last.
+
+        Returns:
+            The partners [Q, ..., K], padded with `graph.nodes`, and their full number [Q, ...].
         """
         index = self._index
         keys, others = index.derived("partners", lambda: derived.first_contacts(index))
@@ -116,23 +129,24 @@ class History:
         start = torch.searchsorted(keys, base)
         degree = torch.searchsorted(keys, base + _per_row(self._visible, nodes)) - start
         slot = torch.arange(count, device=nodes.device)
-        place = start[..., None] + (2 * slot + 1) * degree.clamp(min=count)[..., None] // (
-            2 * count
-        )
-        chosen = take(others, place.clamp(max=len(others) - 1))
+        offset = (2 * slot + 1) * degree.clamp(min=count)[..., None] // (2 * count)
+        chosen = take(others, (start[..., None] + offset).clamp(max=len(others) - 1))
         return chosen.where(slot < degree[..., None], index.graph.nodes), degree
 
-    def node_features(self, nodes: Tensor) -> Tensor:  # [..., F]
+    def node_features(self, nodes: Tensor) -> Tensor:
+        """Returns the features [..., F] of some nodes; zero for the padding node.
+
+        Args:
+            nodes: Node ids of any shape.
+        """
         return take(self._index.node_features, nodes)
 
     def mean_neighbor_features(self, nodes: Tensor, count: int, draw: Draw | None = None) -> Tensor:
-        """[..., F]: the mean node features of those `neighbors`, or zero without any."""
+        """Averages the node features [..., F] of a node's `neighbors`; zero without any."""
         if draw:
             slot, valid = self._slots(nodes, count, draw)
             others = take(self._index.contact_nodes, slot).where(valid, self._index.graph.nodes)
-            means = torch.nn.functional.embedding_bag(
-                others.view(-1, count), self._index.node_features
-            )
+            means = embedding_bag(others.view(-1, count), self._index.node_features)
             return means.unflatten(0, nodes.shape)
         sums, scale = self._index.derived("feature sums", lambda: derived.feature_sums(self._index))
         start, stop = self._contacts(nodes)
@@ -141,33 +155,38 @@ class History:
         return (total / (stop - start).clamp(min=1)[..., None]).float()
 
     def has_met(self, src: Tensor, rel: Tensor, dst: Tensor, within: int | None = None) -> Tensor:
-        """Whether (src, rel, dst) has occurred, at most `within` ticks before the cut-off."""
+        """Tells whether an event (src, rel, dst) has occurred.
+
+        Args:
+            src, rel, dst: [Q, ...] ids, which broadcast.
+            within: If given, only events at most this many ticks before the cut-off count.
+
+        Returns:
+            A bool tensor of the broadcast shape.
+        """
         event = self._last_event("local", src, rel, dst)
         if within is None:
             return event >= 0
         return event >= _per_row(torch.searchsorted(self._index.time, self.until - within), event)
 
-    def standing(
+    def heuristic_rank(
         self, scope: Scope, first: Criterion, src: Tensor, rel: Tensor, dst: Tensor
     ) -> HeuristicRank:
-        """By `first`, and then by the other criterion. Rows with the same past are comparable."""
+        """Ranks by `first`, then by the other criterion. Rows with the same past are comparable."""
         event = self._last_event(scope, src, rel, dst)
-        return occurrences.standing(
-            self._index, scope, first, event, _per_row(self._visible, event)
-        )
+        return occurrences.rank(self._index, scope, first, event, _per_row(self._visible, event))
 
     def log_popularity(self, rel: Tensor, dst: Tensor, rate: float) -> Tensor:  # float64
-        """The log of a relation's events that lead to a node, each decayed by exp(-rate) for every
-        strictly later event in the graph. Without any, -inf."""
+        """Returns the log of the count of a relation's events that lead to a node, or -inf for
+        none. Each event decays by exp(-rate) for every strictly later event in the graph."""
         event = self._last_arrival(rel, dst)
         return occurrences.log_popularity(self._index, rate, event, _per_row(self._visible, event))
 
     def partner_count(self, src: Tensor, rel: Tensor, within: int | None = None) -> Tensor:  # [Q]
-        """For how many destinations `has_met` is true, at a cost that ignores their number."""
+        """Counts the destinations for which `has_met` is true, without listing them."""
         index = self._index
-        opened, closed, expiries = index.derived(
-            ("spells", within), lambda: derived.memory_periods(index, within)
-        )
+        periods = index.derived(("periods", within), lambda: derived.memory_periods(index, within))
+        opened, closed, expiries = periods
         base = (src * index.graph.relations + rel) * len(index)
 
         def among_first(keys: Tensor, events: Tensor) -> Tensor:
@@ -177,7 +196,7 @@ class History:
         return among_first(opened, self._visible) - among_first(closed, expired)
 
     def _last_event(self, scope: Scope, src: Tensor, rel: Tensor, dst: Tensor) -> Tensor:
-        """Of (src, rel, dst), or in the global scope from any source; -1 without one."""
+        """Finds the last event of (src, rel, dst), from any source if global; -1 without one."""
         if scope == "global":
             return self._last_arrival(rel, dst)
         index = self._index
@@ -199,7 +218,7 @@ class History:
         return take(index.contact_starts, nodes), torch.searchsorted(index.contact_keys, limit)
 
     def _slots(self, nodes: Tensor, count: int, draw: Draw | None) -> tuple[Tensor, Tensor]:
-        """[..., count] positions in the contact list, and which of them are real."""
+        """Returns [..., count] positions in the contact list, and a mask of the real ones."""
         index, column = self._index, torch.arange(count, device=nodes.device)
         start, stop = (bound[..., None] for bound in self._contacts(nodes))
         if draw is None:

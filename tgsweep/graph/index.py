@@ -1,4 +1,4 @@
-"""A stream sorted a few more ways, so that each lookup is a binary search and a gather."""
+"""Sorted views of an event stream, which make each lookup a binary search and a gather."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -15,10 +15,10 @@ from tgsweep.graph.tensors import as_tensor
 
 @dataclass(frozen=True)
 class EventIndex:
-    """Holds the whole stream, so it stays with the runner. Models get a `History`.
+    """The index of a whole stream, future included. The runner keeps it; models get a `History`.
 
-    A key is `owner * E + event`. Its sort order groups by owner and then follows time, so the
-    position of `owner * E + n` marks the end of that owner's share of the first n events.
+    A key is `owner * E + event`. Keys sort by owner and then by time, so the position of
+    `owner * E + n` marks the end of that owner's share of the first n events.
     """
 
     graph: GraphInfo
@@ -45,23 +45,12 @@ class EventIndex:
         other = (events.src + events.dst)[listed] - owner
         starts = np.searchsorted(owner, np.arange(graph.nodes + 1))
         del owner, listed
-        triples, position = np.unique(
-            graph.triple(events.src, events.rel, events.dst), return_inverse=True
-        )
-        arrays = (
-            events.src,
-            events.rel,
-            events.dst,
-            events.time,
-            np.pad(events.features, ((0, 1), (0, 0))),
-            np.pad(node_features, ((0, 1), (0, 0))),
-            contacts,
-            other,
-            starts,
-            triples,
-            np.sort(position * size + event),
-        )
-        return cls(graph, *map(as_tensor, arrays))
+        triples = graph.triple(events.src, events.rel, events.dst)
+        triples, position = np.unique(triples, return_inverse=True)
+        columns = (events.src, events.rel, events.dst, events.time)
+        features = (np.pad(each, ((0, 1), (0, 0))) for each in (events.features, node_features))
+        lookups = (contacts, other, starts, triples, np.sort(position * size + event))
+        return cls(graph, *map(as_tensor, (*columns, *features, *lookups)))
 
     def __len__(self) -> int:
         return len(self.time)
@@ -71,7 +60,7 @@ class EventIndex:
         return self.time.device
 
     def derived[Table](self, key: Hashable, build: Callable[[], Table]) -> Table:
-        """A table that only some trials need: built on first use, then shared by all."""
+        """Builds a table on first use, and then shares it among all trials."""
         if key not in self._derived:
             self._derived[key] = build()
             if self.device.type == "cuda":  # trials on other streams will read it
@@ -79,7 +68,7 @@ class EventIndex:
         return self._derived[key]
 
     def latest[Table](self, kind: Hashable, key: Hashable, build: Callable[[], Table]) -> Table:
-        """Like `derived`, for a table that depends on a trial's settings: only one is kept."""
+        """Caches like `derived`, but only one table of a kind, as it depends on trial settings."""
         if self._derived.get(kind) != key:
             self._derived.pop((kind, self._derived.get(kind)), None)
             self._derived[kind] = key
@@ -87,12 +76,11 @@ class EventIndex:
 
     @property
     def facts(self) -> FactTable:
-        return self.derived(
-            "facts", lambda: FactTable(self.graph, self.src, self.rel, self.dst, self.time)
-        )
+        columns = (self.src, self.rel, self.dst, self.time)
+        return self.derived("facts", lambda: FactTable(self.graph, *columns))
 
     def first_events(self) -> Tensor:  # [P]
-        """The event in which each of `triples` first occurs."""
+        """Returns the event in which each of `triples` first occurs."""
 
         def build() -> Tensor:
             owners = torch.arange(len(self.triples), device=self.device) * len(self)

@@ -1,7 +1,7 @@
-"""How recently and how often something has occurred, as tables with a row for each event.
+"""Recency and popularity of links, as tables with a row for each event.
 
-What occurs is a (src, rel, dst) in the local scope, and a (rel, dst) in the global one. An event's
-row depends on no later timestamp. One more row, in front, is for what has never occurred.
+A link is a (src, rel, dst) in the local scope, and a (rel, dst) in the global one. An event's row
+depends on no later timestamp. An extra first row stands for links that have never occurred.
 """
 
 from typing import Literal, NamedTuple
@@ -19,8 +19,8 @@ Criterion = Literal["recency", "popularity"]
 
 
 class HeuristicRank(NamedTuple):
-    """A place in `range(total)` by two criteria. All that tie by the first share the `width`
-    places from `start`, and the second gives each its `offset` among them."""
+    """A link's place in `range(total)` by two criteria. Links that tie by the first share the
+    `width` places from `start`, and the second gives each its `offset` among them."""
 
     start: Tensor
     width: Tensor
@@ -29,7 +29,7 @@ class HeuristicRank(NamedTuple):
 
 
 def keys(index: EventIndex, scope: Scope) -> Tensor:  # [E]
-    """Every event under what occurs in it, sorted."""
+    """Returns the sorted keys `link * E + event`."""
     if scope == "local":
         return index.occurrence_keys
 
@@ -40,27 +40,26 @@ def keys(index: EventIndex, scope: Scope) -> Tensor:  # [E]
     return index.derived("arrivals", build)
 
 
-def standing(
+def rank(
     index: EventIndex, scope: Scope, first: Criterion, event: Tensor, visible: Tensor
 ) -> HeuristicRank:
-    """Of what last occurred in `event`, or never at -1, among the first `visible` events."""
-    tables = index.derived(("standings", scope, first), lambda: _standings(index, scope, first))
+    """Ranks the links that last occurred in `event` (-1 for never), after `visible` events."""
+    tables = index.derived(("ranks", scope, first), lambda: _rank_tables(index, scope, first))
     row = event + 1
     value, size, offset = (take(table, row) for table in tables)
     if first == "recency":
-        return HeuristicRank(value, size, offset, visible + 1)
-    # At most n / c things have reached a count of c. So the counts from one power of two to the
+        return HeuristicRank(value, size, offset, total=visible + 1)
+    # At most n / c links have reached a count of c. So the counts from one power of two to the
     # next fit in n places together, where n places for each count would soon overflow.
     width, seen = visible >> size, event >= 0
     start = 1 + size * visible + (value - (1 << size)) * width
-    return HeuristicRank(
-        start * seen, width.where(seen, 1), offset, 1 + visible * (_log2(visible) + 1)
-    )
+    total = 1 + visible * (_log2(visible) + 1)
+    return HeuristicRank(start * seen, width.where(seen, 1), offset, total)
 
 
 def log_popularity(index: EventIndex, rate: float, event: Tensor, visible: Tensor) -> Tensor:
-    """The log of the sum of exp(-rate * age) over a (rel, dst)'s events up to `event`; -inf at -1.
-    An age is the number of the first `visible` events that are strictly later."""
+    """Returns the log of the sum of exp(-rate * age) over a (rel, dst)'s events up to `event`, or
+    -inf at -1. An age is the number of strictly later events among the first `visible`."""
 
     def build() -> tuple[Tensor, Tensor]:
         owner, listed = _split(index, "global")
@@ -73,9 +72,9 @@ def log_popularity(index: EventIndex, rate: float, event: Tensor, visible: Tenso
     return total - rate * (visible - clock)
 
 
-def _standings(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Tensor, Tensor, Tensor]:
-    """The first criterion's value; the size of the timestamp, or the count's `_log2`; and how many
-    events have the same value but are lower by the second criterion."""
+def _rank_tables(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Tensor, ...]:
+    """Returns each event's value by the first criterion; its timestamp's size, or its count's
+    `_log2`; and the number of events with the same value that are lower by the second criterion."""
     owner, listed = _split(index, scope)
     so_far = torch.arange(len(index), device=index.device) - torch.searchsorted(owner, owner) + 1
     count, earlier = take(so_far, listed.argsort()), torch.searchsorted(index.time, index.time)
@@ -96,5 +95,5 @@ def _split(index: EventIndex, scope: Scope) -> tuple[Tensor, Tensor]:
 
 
 def _log2(values: Tensor) -> Tensor:
-    """Rounded down, and -1 for 0."""
+    """Returns the floor of the binary logarithm, and -1 for 0."""
     return values.double().frexp().exponent.long() - 1

@@ -1,4 +1,4 @@
-"""What the runner hands to a model."""
+"""The batches that the runner and a model exchange."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,44 +10,63 @@ from tgsweep.graph.history import History
 
 @dataclass(frozen=True)
 class Queries:
-    """Which candidate does each source meet at its time? Nothing here marks the answer."""
+    """A batch of link queries: which candidate does each source meet? Nothing marks the answer.
 
-    src: Tensor  # [Q]
-    rel: Tensor  # [Q]
-    time: Tensor  # [Q], in ticks
-    candidates: Tensor  # [Q, C], real nodes throughout: the runner masks ragged rows itself
+    Attributes:
+        src, rel, time: [Q] int64 sources, relations and times in ticks.
+        candidates: [Q, C] destinations. All are real nodes: the runner masks ragged rows itself.
+    """
+
+    src: Tensor
+    rel: Tensor
+    time: Tensor
+    candidates: Tensor
 
 
 @dataclass(frozen=True)
 class Revealed:
-    """Whole timestamps that have just become the past, in order."""
+    """A batch of events that have just become the past: whole timestamps, in order.
 
-    src: Tensor  # [B]
-    rel: Tensor  # [B]
-    dst: Tensor  # [B]
-    time: Tensor  # [B]
-    features: Tensor  # [B, F]
-    valid: Tensor  # [B]; to fill a fixed shape, the last event is repeated with False here
-    past: History  # of each event
+    Attributes:
+        src, rel, dst, time: [B] int64 ids, and times in ticks.
+        features: [B, F] edge features.
+        valid: [B] bool; False where the last event is repeated to fill a fixed shape.
+        past: The history before each event.
+    """
+
+    src: Tensor
+    rel: Tensor
+    dst: Tensor
+    time: Tensor
+    features: Tensor
+    valid: Tensor
+    past: History
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Scores of all destinations without listing them: how many get each score."""
+    """The scores of all destinations, as the number of destinations that get each score.
 
-    row: Tensor  # [M], a row of the queries
-    score: Tensor  # [M]
-    count: Tensor  # [M]; a negative one takes destinations out of the `shared` counts
-    default: float = 0.0  # the score of every destination not counted
-    shared: "tuple[Tensor, Tally] | None" = None  # [Q] groups, and counts that a group's rows share
+    Attributes:
+        row, score, count: [M] entries: in query `row`, `count` destinations get `score`.
+            A negative count takes destinations out of the `shared` counts.
+        default: The score of every destination that is not counted.
+        shared: Each query's group [Q], and a tally whose rows are those groups.
+    """
+
+    row: Tensor
+    score: Tensor
+    count: Tensor
+    default: float = 0.0
+    shared: "tuple[Tensor, Tally] | None" = None
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """Scores of all destinations, for some rows of the queries. A listed one scores `link(value)`,
+    """The scores of all destinations for some queries. A listed destination scores `link(value)`,
     and any other `link(tables[table[row], destination] + shift[row])`."""
 
-    rows: Tensor  # [R], ascending; below, a row is a place in this
+    rows: Tensor  # [R] queries, ascending; below, a row is a position in this list
     cell: Tensor  # [M] row * nodes + node, ascending, and at least one
     value: Tensor  # [M]
     tables: Tensor  # [T, destinations]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
-    """A view, also of read-only shared memory, which nothing here writes to."""
+    """Views an array as a tensor. Read-only shared memory is allowed, as nothing writes to it."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array)
 
@@ -27,7 +27,7 @@ def _convert(bundle: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 
 
 def to_arrays[Bundle](bundle: Bundle) -> Bundle:
-    """A dataclass with its tensors as contiguous arrays, which Ray shares without a copy."""
+    """Turns a dataclass's tensors into contiguous arrays, which Ray shares without a copy."""
     return _convert(bundle, Tensor, lambda tensor: tensor.contiguous().numpy())
 
 
@@ -37,14 +37,14 @@ def to_device[Bundle](bundle: Bundle, device: torch.device) -> Bundle:
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:  # [*rows.shape, *table.shape[1:]]
-    """`table[rows]`, but faster, and its gradient is summed in a fixed order on the CPU."""
+    """Computes `table[rows]`, but faster, and with a gradient summed in a fixed order on a CPU."""
     if rows.dim() == 1:  # no view, whose change in place would cost copies in the backward pass
         return table.index_select(0, rows)
     return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
 
 
 def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Among ascending keys, each wanted one's place, and whether it is really there."""
+    """Returns each wanted key's position among the ascending `keys`, and whether it is there."""
     place = torch.searchsorted(keys, wanted.contiguous()).clamp_(max=len(keys) - 1)
     return place, take(keys, place) == wanted
 
@@ -55,13 +55,18 @@ def run_starts(*columns: Tensor) -> Tensor:  # [Q]
 
 
 def run_numbers(*columns: Tensor) -> Tensor:  # [Q]
-    """Numbers those runs from 0."""
+    """Numbers the runs of `run_starts` from 0."""
     return run_starts(*columns).cumsum(0) - 1
 
 
 def expand_ranges(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
-    """Every position in the ranges `start[i]:stop[i]`, as (i, position)."""
+    """Lists every position in the ranges `start[i]:stop[i]`, as (i, position)."""
     sizes = stop - start
     owner = torch.repeat_interleave(sizes)
     shift = take(stop - sizes.cumsum(0), owner)
     return owner, shift.add_(torch.arange(len(owner), device=owner.device))
+
+
+def keys_between(keys: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Lists the ascending `keys` from `low[i]` to below `high[i]`, as (i, position)."""
+    return expand_ranges(*torch.searchsorted(keys, torch.stack([low, high])))

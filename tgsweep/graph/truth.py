@@ -8,7 +8,7 @@ from tgsweep.graph.hashing import keyed_hash
 
 
 class Truth(NamedTuple):
-    """At time t, from 1, a fact x = (s, r, o) with s ≠ o has the weight
+    """A generator's weights. At time t, from 1, a fact x = (s, r, o) with s ≠ o has the weight
 
         exp(strength[t] * h(x)) * Σ_k scale[t, k] * activity[k, s] * activity[k, o]
 
@@ -29,7 +29,7 @@ class Truth(NamedTuple):
     def base_weight(
         self, time: np.ndarray, src: np.ndarray, rel: np.ndarray, dst: np.ndarray
     ) -> np.ndarray:
-        """The sum over strata. The arguments broadcast."""
+        """Computes the weight's sum over strata. The arguments broadcast."""
         total = np.zeros(np.broadcast_shapes(time.shape, src.shape, rel.shape, dst.shape))
         for stratum, (block, activity) in enumerate(zip(self.block, self.activity, strict=True)):
             scale = self.scale[time, stratum] * self.allowed[stratum, rel]
@@ -39,6 +39,7 @@ class Truth(NamedTuple):
         return total
 
     def reset_time(self, src: np.ndarray, rel: np.ndarray, dst: np.ndarray) -> np.ndarray:
-        """From then on a fact's earlier occurrences no longer count. T + 1 stands for never."""
+        """Returns the time from which a fact's earlier occurrences are forgotten; T + 1 for
+        never."""
         draw = keyed_hash(src, rel, dst, int(self.key)) / 2**63
         return np.searchsorted(self.forgotten, draw, "right")

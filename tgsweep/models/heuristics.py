@@ -17,7 +17,7 @@ _NEVER = -1e12  # below any log popularity, and finite
 
 
 class Random(Model):
-    """Ties every candidate, which the expected tie rule puts at exactly chance."""
+    """A baseline that ties every candidate, which the expected tie rule puts at exactly chance."""
 
     scale = "probability"
     capturable = True
@@ -30,9 +30,10 @@ class Random(Model):
 
 
 class EdgeBank(Model):
-    """1 for a (src, rel, dst) that has occurred, else 0 (Poursafaei et al., 2022).
+    """EdgeBank (Poursafaei et al., 2022) scores 1 for a (src, rel, dst) that has occurred, else 0.
 
-    A window ends where the history does, so it stops moving under frozen history.
+    A window ends where the history does, so it stops moving under frozen history. `tally` counts a
+    source's partners, so the cost of ranking all nodes does not grow with their number.
     """
 
     scale = "probability"
@@ -64,20 +65,20 @@ class EdgeBank(Model):
 
 
 class Recency(Model):
-    """Local and global recency and popularity, each breaking the ties of those before it (Cornell
-    et al., 2025). Local means the same source and relation, and global the same relation."""
+    """A ranking by local and global recency and popularity, each breaking the earlier ones' ties
+    (Cornell et al., 2025). Local means the same source and relation; global, the same relation."""
 
     config: RecencyConfig
     floats_per_pair = 64
 
     def score(self, past: History, queries: Queries) -> Tensor:
-        """Numbers the cells of a grid of local by global standings. Each heuristic cuts what is
-        left of the grid along its scope's axis, and a candidate passes the slices below its own.
-        Four digits would need the number of events to the fourth power; this needs its square."""
+        """Numbers the cells of a grid of local by global ranks. Each heuristic slices the remaining
+        grid along its scope's axis, and a candidate scores the cells in the slices below its own.
+        One digit for each heuristic would need numbers up to E**4; the grid needs E**2."""
         order = [HEURISTICS[name] for name in self.config.order.split("-")]
         asked = (queries.src[:, None], queries.rel[:, None], queries.candidates)
         firsts = dict(reversed(order))
-        places = {scope: past.standing(scope, first, *asked) for scope, first in firsts.items()}
+        places = {scope: past.heuristic_rank(scope, by, *asked) for scope, by in firsts.items()}
         left = {scope: place.total for scope, place in places.items()}
         if math.prod(int(total.max()) for total in left.values()) > _EXACT:
             raise ValueError(
@@ -96,7 +97,7 @@ class Recency(Model):
 
 
 class PopTrack(Model):
-    """A destination's decayed count of events in the relation (Daniluk and Dąbrowski, 2023).
+    """PopTrack (Daniluk and Dąbrowski, 2023) scores a destination's decayed count in the relation.
 
     Departures: a count decays with each strictly later event, not once a batch; and the score is
     its logarithm, so that old counts do not underflow into ties.

@@ -9,21 +9,21 @@ from torch import Tensor, nn
 from tgsweep.models.signalrank.network import Network
 
 Loss = Callable[[Network], Tensor]
-_STEPS = 3  # on each stretch of events
-_AVERAGED = 4  # steps, over which the weights that score are a mean
+_STEPS = 3  # gradient steps on each batch of events
+_AVERAGED = 4  # scoring uses the mean weights of about this many steps
 
 
 class Adapter(nn.Module):
-    """RMSprop, with all its state in the `state_dict`, so that a replay can be taken back."""
+    """An online learner with RMSprop. All state is in the `state_dict`, so a replay can be
+    undone."""
 
     updates: Tensor
 
     def __init__(self, trained: Network, lr: float) -> None:
         super().__init__()
         self._lr = lr
-        self.learning, self.averaged, self.squares = (
-            copy.deepcopy(trained).requires_grad_(False) for _ in range(3)
-        )
+        copies = (copy.deepcopy(trained).requires_grad_(False) for _ in range(3))
+        self.learning, self.averaged, self.squares = copies
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
 
     def reset(self) -> None:
@@ -39,9 +39,8 @@ class Adapter(nn.Module):
         weights = list(self.learning.requires_grad_().parameters())
         for _ in range(_STEPS):
             with torch.enable_grad():
-                gradients = torch.autograd.grad(
-                    loss(self.learning), weights, materialize_grads=True
-                )
+                cost = loss(self.learning)
+                gradients = torch.autograd.grad(cost, weights, materialize_grads=True)
             self.updates += 1
             first = 1 / int(self.updates)  # so that the first step overwrites both means
             copies = (weights, gradients, self.squares.parameters(), self.averaged.parameters())

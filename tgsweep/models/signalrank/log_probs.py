@@ -1,4 +1,4 @@
-"""From the network's scores to the chance that a query's event goes to each node."""
+"""Turns the network's scores into the probability that a query's event goes to each node."""
 
 import math
 from typing import NamedTuple, Self
@@ -13,27 +13,23 @@ from tgsweep.models.signalrank.network import Network
 from tgsweep.models.signalrank.sampling import NEVER
 from tgsweep.models.signalrank.signals import QueryFeatures
 
-_PRIOR = 0.05  # of the probability, which goes by recency whatever training has found
+_PRIOR = 0.05  # the share of probability that goes by recency, whatever was learned
+Answer = tuple[Tensor, Tensor]  # the true nodes and their scores as unlisted nodes, both [Q, 1]
 
 
 class LogProbs(NamedTuple):
-    """As logs."""
+    """The log-probabilities that each query's event goes to each node."""
 
     nodes: int
     cell: Tensor  # [M] row * nodes + node, ascending
-    listed: Tensor  # [M]
-    shift: Tensor  # [Q], which turns an unlisted node's score into its chance
+    listed: Tensor  # [M], for the candidates in `cell`
+    shift: Tensor  # [Q]: add it to the score of any other node
 
     @classmethod
     def of(
-        cls,
-        network: Network,
-        graph: GraphInfo,
-        asked: QueryFeatures,
-        answer: tuple[Tensor, Tensor] | None = None,
+        cls, network: Network, graph: GraphInfo, asked: QueryFeatures, answer: Answer | None = None
     ) -> Self:
-        """In learning, `answer` has the true nodes and their scores as unlisted ones, both [Q, 1].
-        They are counted exactly, since a sample without their like would flatter them."""
+        """Normalises scores. Training counts the `answer` exactly, as a sample could flatter it."""
         size, cell, drawn = len(asked.src), asked.listed.cell, asked.sample.nodes
         row, node = cell // graph.nodes, cell % graph.nodes
         listed = network.of_listed(asked.listed, row, asked.sources, asked.rel)
@@ -65,15 +61,14 @@ class LogProbs(NamedTuple):
             place, found = find(self.cell, _cells(nodes, self.nodes))
             return take(self.listed, place).where(found, unlisted)
         table = self.listed.new_full((len(nodes) * self.nodes,), torch.nan)
-        log_probs = (
-            table.index_copy_(0, self.cell, self.listed).view(len(nodes), -1).gather(1, nodes)
-        )
+        table.index_copy_(0, self.cell, self.listed)
+        log_probs = table.view(len(nodes), -1).gather(1, nodes)
         return unlisted.where(log_probs.isnan(), log_probs)
 
 
 def as_logit(log_expected: Tensor) -> Tensor:
-    """Of tanh(events to expect), which equals a small expectation and stays below 1. In double
-    precision, so that rounding cannot reverse the order of two."""
+    """Returns the logit of tanh(expected events), which equals a small expectation and stays below
+    1. It works in double precision, so that rounding cannot reverse the order of two scores."""
     twice = 2 * log_expected.double().clamp_(-30, 30).exp_()
     logit = (-twice).expm1_().div_(-2).log_().add_(twice).float()
     return logit.where(log_expected > -30, log_expected)

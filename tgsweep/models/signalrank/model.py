@@ -18,31 +18,35 @@ from tgsweep.models.base import Model
 from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.signalrank.activity import Activity
 from tgsweep.models.signalrank.adapting import Adapter, Loss
-from tgsweep.models.signalrank.config import SignalRankConfig
+from tgsweep.models.signalrank.config import SCALES, SignalRankConfig
 from tgsweep.models.signalrank.log_probs import LogProbs, as_logit
 from tgsweep.models.signalrank.network import Network
 from tgsweep.models.signalrank.sampling import SCORING, sample
-from tgsweep.models.signalrank.signals import JUST_ACTIVE, SCALES, QueryFeatures, Signals
+from tgsweep.models.signalrank.signals import JUST_ACTIVE, QueryFeatures, Signals
 
 _ROWS, _NODES = 256, 2**15  # in one lookup, which keeps it within the cache
 _FLOATS = 2**22  # scores of all destinations that are held at once
 
 
 class Timing(NamedTuple):
-    """Of the training split."""
+    """The time scales of the training split."""
 
     scales: list[float]  # ticks, from the usual gap between timestamps to the whole span
     stride: int  # snapshots between two refreshes of the unlisted nodes' popularity
-    events: float  # in a timestamp
+    events: float  # the mean number in a timestamp
 
 
 class SignalRank(Model):
+    """A small network over explicit signals. To rank all nodes, `shortlists` scores a few for each
+    query, and the answer is placed among the rest by a search in a table that many queries
+    share."""
+
     scale = "logit"
     config: SignalRankConfig
 
     def __init__(self, config: SignalRankConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        self.network = Network(config, graph)
+        self.network, self._joint = Network(config, graph), config.replace == "both"
         self.adapter = Adapter(self.network, config.adapt_lr) if config.adapt else None
         self.set_extra_state([[1.0] * SCALES, 1, 1.0])
 
@@ -68,7 +72,7 @@ class SignalRank(Model):
 
     @property
     def lists(self) -> bool:
-        """Not with node features, whose match gives each source an order of its own."""
+        """False with node features, whose match gives each source its own order of the nodes."""
         return super().lists and not self.network.features
 
     @property
@@ -83,19 +87,17 @@ class SignalRank(Model):
 
     def score(self, past: History, queries: Queries) -> Tensor:
         network, parts = self._scoring, []
-        unlisted = self._unlisted(
-            past.fact_stats(self._timing.scales), queries.rel, queries.candidates
-        )
+        stats = past.fact_stats(self._timing.scales)
+        unlisted = self._unlisted(stats, queries.rel, queries.candidates)
         for rows, asked, log_probs in self._answer(past, queries.src, queries.rel):
             nodes = queries.candidates[rows]
-            parts.append(
-                as_logit(log_probs.at(nodes, network.matched(unlisted[rows], asked, nodes)))
-            )
+            scores = network.matched(unlisted[rows], asked, nodes)
+            parts.append(as_logit(log_probs.at(nodes, scores)))
         return torch.cat(parts)
 
     def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
-        graph, traces = self.graph, past.fact_stats(self._timing.scales)
-        views, view = self._views(traces, rel)
+        graph, stats = self.graph, past.fact_stats(self._timing.scales)
+        views, view = self._views(stats, rel)
         for start in range(0, len(views), self.rows_per_call()):
             shown = views[start : start + self.rows_per_call()]
             rows = ((view >= start) & (view < start + len(shown))).nonzero()[:, 0]
@@ -104,11 +106,11 @@ class SignalRank(Model):
                 for part, _, log_probs in self._answer(past.select(rows), src[rows], rel[rows])
             ]
             cell, listed, shift = map(torch.cat, zip(*parts, strict=True))
-            tables = self._tables(traces.select(shown), rel[shown])
+            tables = self._tables(stats.select(shown), rel[shown])
             yield Shortlist(rows, cell, listed, tables, view[rows] - start, shift, as_logit)
 
     def loss(self, batch: Revealed) -> Iterator[Tensor]:
-        yield self._lesson(batch.past, batch.src, batch.rel, batch.dst)(self.network)
+        yield self._make_loss(batch.past, batch.src, batch.rel, batch.dst)(self.network)
 
     def reset(self) -> None:
         if self.adapter:
@@ -119,11 +121,7 @@ class SignalRank(Model):
         size = len(events.src)
         for rows in torch.arange(size, device=events.src.device).tensor_split(-(-size // _ROWS)):
             facts = (column[rows] for column in (events.src, events.rel, events.dst))
-            self.adapter.learn(self.network, self._lesson(events.past.select(rows), *facts))
-
-    @property
-    def _joint(self) -> bool:
-        return self.config.replace == "both"
+            self.adapter.learn(self.network, self._make_loss(events.past.select(rows), *facts))
 
     @property
     def _scoring(self) -> Network:
@@ -144,16 +142,10 @@ class SignalRank(Model):
         past, graph = history.fact_stats(self._timing.scales), self.graph
         destinations = range(graph.first_destination, graph.nodes)
         drawn = sample(past, rel, destinations, keyed_hash(src, past.seen), times)
-        return QueryFeatures(
-            history,
-            past,
-            src,
-            rel,
-            self._signals.listed(past, src, rel),
-            self._signals.of_sources(past, src, rel),
-            drawn,
-            self._popularity(past, rel, drawn.nodes),
-        )
+        listed = self._signals.listed(past, src, rel)
+        sources = self._signals.of_sources(past, src, rel)
+        popularity = self._popularity(past, rel, drawn.nodes)
+        return QueryFeatures(history, past, src, rel, listed, sources, drawn, popularity)
 
     def _popularity(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:  # [Q * C, NODE]
         row = torch.arange(len(rel), device=rel.device).repeat_interleave(nodes.shape[1])
@@ -161,11 +153,11 @@ class SignalRank(Model):
         return self._signals.of_nodes(stale, take(rel, row), nodes.flatten())
 
     def _views(self, past: FactStats, rel: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows that cover every distinct view of the nodes' popularity, and each row's view."""
+        """Returns rows that cover every distinct view of node popularity, and each row's view."""
         return representatives(past.seen // self._timing.stride * self.graph.relations + rel, False)
 
     def _unlisted(self, past: FactStats, rel: Tensor, nodes: Tensor) -> Tensor:
-        """[Q, C] scores by popularity, from whole tables where that is less work."""
+        """Returns [Q, C] scores by popularity, from whole tables where that is less work."""
         graph, (views, view) = self.graph, self._views(past, rel)
         if len(views) * graph.destinations >= nodes.numel():
             return self._by_popularity(past, rel, nodes)
@@ -182,15 +174,11 @@ class SignalRank(Model):
             return self._scoring.of_unlisted(signals, rel[rows])
 
         blocks = torch.arange(len(rel), device=rel.device).split(max(1, _NODES // nodes.shape[1]))
-        return torch.cat(
-            [
-                torch.cat([scores(rows, some) for some in nodes[rows].split(_NODES, 1)], 1)
-                for rows in blocks
-            ]
-        )
+        parts = ([scores(rows, some) for some in nodes[rows].split(_NODES, 1)] for rows in blocks)
+        return torch.cat([torch.cat(part, 1) for part in parts])
 
-    def _lesson(self, past: History, src: Tensor, rel: Tensor, dst: Tensor) -> Loss:
-        """The loss on these events, for any weights. Its lookups are made once."""
+    def _make_loss(self, past: History, src: Tensor, rel: Tensor, dst: Tensor) -> Loss:
+        """Returns the loss on these events as a function of the network. Lookups are made once."""
         asked, answer = self._look_up(past, src, rel), dst[:, None]
         popularity = self._popularity(asked.past, rel, answer)
 

@@ -1,4 +1,4 @@
-"""SignalRank's weights."""
+"""SignalRank's network, which holds all its weights."""
 
 import torch
 from torch import Tensor, nn
@@ -7,15 +7,8 @@ from torch.nn.functional import silu
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.tensors import take
 from tgsweep.models.layers.segments import segment_sum
-from tgsweep.models.signalrank.config import SignalRankConfig
-from tgsweep.models.signalrank.signals import (
-    NODE,
-    SOURCE,
-    TRACE,
-    CandidateFeatures,
-    QueryFeatures,
-    Signals,
-)
+from tgsweep.models.signalrank.config import NODE, SOURCE, STAT, SignalRankConfig
+from tgsweep.models.signalrank.signals import CandidateFeatures, QueryFeatures, Signals
 
 _RANK = 24
 _FACTORS = 8  # of the match between two nodes' features
@@ -36,11 +29,13 @@ class Scorer(nn.Module):
 
 
 def _dot(rows: Tensor, weight: Tensor) -> Tensor:
-    """A product with a vector is faster, but rounds a row according to its place in the batch."""
+    """Multiplies rows by a vector. `@` is faster, but rounds a row by its place in the batch."""
     return rows @ weight if torch.is_grad_enabled() else (rows * weight).sum(1)
 
 
 class Network(nn.Module):
+    """The scorers of listed candidates, of unlisted ones, and of the sources' activity."""
+
     def __init__(self, config: SignalRankConfig, graph: GraphInfo) -> None:
         super().__init__()
         width, features = config.width, graph.node_features * (config.without != "features")
@@ -50,10 +45,10 @@ class Network(nn.Module):
         self.listed = Scorer(Signals.width(config), width)
         self.unlisted, self.active = Scorer(NODE, width), Scorer(SOURCE, width)
         if self.related:
-            # How much one relation speaks for another: a table of low rank.
+            # A low-rank table of how much evidence one relation gives for another.
             self.asked = nn.Parameter(torch.randn(graph.directions, _RANK) * 0.1 + _RANK**-0.5)
             self.seen = nn.Parameter(torch.randn(graph.directions, _RANK) * 0.1)
-            self.strength, self.evidence = nn.Linear(TRACE, _RANK), nn.Linear(_RANK, width, False)
+            self.strength, self.evidence = nn.Linear(STAT, _RANK), nn.Linear(_RANK, width, False)
         self.features = features
         if features:
             self.asking, self.offering = (nn.Linear(features, _FACTORS) for _ in range(2))
@@ -79,7 +74,7 @@ class Network(nn.Module):
         return (self.asking(source) * self.offering(candidates)).sum(-1)
 
     def matched(self, scores: Tensor, asked: QueryFeatures, nodes: Tensor) -> Tensor:  # [Q, C]
-        """With the match of each source's features and these nodes' added, if there are any."""
+        """Adds the match between each source's features and these nodes', if there are features."""
         if not self.features:
             return scores
         features = asked.history.node_features
