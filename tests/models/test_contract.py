@@ -11,9 +11,8 @@ from tgsweep.checks.harness import ModelUnderTest, dataset, predict, rewired, so
 from tgsweep.models.catalog import MODELS
 
 # A variant's tests share its trainings, and so a process.
-every_model = pytest.mark.parametrize(
-    "variant", [pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in VARIANTS]
-)
+grouped = [pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in VARIANTS]
+every_model = pytest.mark.parametrize("variant", grouped)
 
 
 @cache
@@ -29,10 +28,8 @@ def test_it_keeps_the_contract(variant, check):
 
 @every_model
 def test_an_event_does_affect_later_scores(variant):
-    real, fake = (
-        tested(variant).scores_by_time(rows, window=1)[CHANGED_AT + 1]
-        for rows in (stream(), rewired(CHANGED_AT))
-    )
+    own, streams = tested(variant), (stream(), rewired(CHANGED_AT))
+    real, fake = (own.scores_by_time(rows, window=1)[CHANGED_AT + 1] for rows in streams)
 
     assert np.allclose(real, fake, atol=1e-5) == (variant == "random")
 

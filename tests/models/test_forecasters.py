@@ -39,10 +39,8 @@ def test_each_learns_communities_and_nothing_from_null_data(name):
     spec = small_spec(name, 0, RANKING, **params)
 
     def above_chance(data):
-        mrr, chance = (
-            measure(predict(each, data, negatives=ALL), "mrr")
-            for each in (spec, small_spec("random"))
-        )
+        specs = (spec, small_spec("random"))
+        mrr, chance = (measure(predict(each, data, negatives=ALL), "mrr") for each in specs)
         return mrr - chance
 
     assert above_chance(generated("homophily", classes=12, **TINY)) > 0.2
@@ -91,13 +89,10 @@ def test_only_the_released_dimnet_lets_a_query_see_the_others_at_its_time():
     def others_matter(second_pass):
         model, shard = fitted("dimnet", data, second_pass=second_pass)
         eval_set = EvalSet.build(shard, "test", ALL)
-        half = replace(
-            eval_set.facts, **{k: v[::2].clone() for k, v in vars(eval_set.facts).items()}
-        )
-        whole, part = (
-            run_to_end(Replay(model, shard, each).run())["time-aware"].score
-            for each in (eval_set, replace(eval_set, facts=half))
-        )
+        halved = {name: column[::2].clone() for name, column in vars(eval_set.facts).items()}
+        half = replace(eval_set, facts=replace(eval_set.facts, **halved))
+        replays = (Replay(model, shard, each) for each in (eval_set, half))
+        whole, part = (run_to_end(each.run())["time-aware"].score for each in replays)
         return not np.allclose(whole[::2], part, atol=1e-5)
 
     assert others_matter("batch")
@@ -143,11 +138,8 @@ def test_regcn_s_static_graph_starts_entities_from_the_words_of_their_names():
     start = model.names(shard.index.name_words)
     learned = torch.load(io.BytesIO(trained(small_spec("regcn", **options), data).checkpoint))
 
-    assert data.stream.name_words.tolist() == [[0, 1, -1]] * 2 + [
-        [0, 2, -1],
-        [-1, -1, 1],
-        [-1, -1, 2],
-    ]
+    words = [[0, 1, -1], [0, 1, -1], [0, 2, -1], [-1, -1, 1], [-1, -1, 2]]
+    assert data.stream.name_words.tolist() == words
     army, peru = (model.names.words[i] @ torch.block_diag(*model.names.blocks[i]) for i in (0, 1))
     torch.testing.assert_close(start[1], nn.functional.leaky_relu((army + peru) / 2, 11 / 48))
     assert not any(torch.equal(learned[name], each) for name, each in model.named_parameters())
@@ -158,9 +150,8 @@ def test_regcn_s_static_graph_starts_entities_from_the_words_of_their_names():
 def test_recurrency_s_counts_equal_scoring_every_node(seed, history, monkeypatch):
     random = np.random.default_rng(seed)
     params = {"decay": random.choice(DECAYS), "alpha": random.choice([0, 0.5, 0.99999, 1])}
-    data = knowledge_graph(
-        seed, nodes=40, relations=3, events=int(random.choice([60, 2000])), step=7
-    )
+    size = int(random.choice([60, 2000]))
+    data = knowledge_graph(seed, nodes=40, relations=3, events=size, step=7)
     model, shard = fitted("recurrency", data, window=[None, 4][seed % 2], **params)
 
     def ranks():
@@ -179,16 +170,14 @@ def test_recurrency_selects_for_each_relation_on_validation():
     kept = (events.rel % 3 < 2) | (events.time < 29)  # the third relation has no validation query
     data = generated("null", **TINY | {"relations": 3})
     columns = (events.src, events.dst, events.time, events.rel)
-    data = replace(
-        data, stream=replace(data.stream, events=Events.from_rows(*(c[kept] for c in columns)))
-    )
+    fewer = Events.from_rows(*(column[kept] for column in columns))
+    data = replace(data, stream=replace(data.stream, events=fewer))
     shard = Shard.build(data)
 
     def mrr(rel, **params):
         model, _ = fitted("recurrency", data, **params)
-        found = run_to_end(Replay(model, shard, EvalSet.build(shard, "val", ALL)).run())[
-            "time-aware"
-        ]
+        replay = Replay(model, shard, EvalSet.build(shard, "val", ALL))
+        found = run_to_end(replay.run())["time-aware"]
         return per_query("mrr", found.above, found.tied, "expected")[found.rel == rel].mean()
 
     chosen = torch.load(io.BytesIO(trained(small_spec("recurrency", 0, RANKING), data).checkpoint))
@@ -209,10 +198,8 @@ def test_the_length_of_a_time_step_changes_no_score(variant):
     data = knowledge_graph(events=150)
     stretched = replace(data.stream, events=replace(data.events, time=24 * data.events.time))
 
-    days, hours = (
-        predict(small_spec(variant, 0, RANKING), each, negatives=ALL, history="frozen")
-        for each in (data, Dataset(stretched, 24 * 28, 24 * 34))
-    )
+    spec, both = small_spec(variant, 0, RANKING), (data, Dataset(stretched, 24 * 28, 24 * 34))
+    days, hours = (predict(spec, each, negatives=ALL, history="frozen") for each in both)
 
     np.testing.assert_allclose(days.score, hours.score, rtol=1e-9)
 
@@ -221,10 +208,8 @@ def test_recurrency_s_window_may_hold_nothing_of_a_relation_at_large_times():
     data = knowledge_graph(events=40, relations=5)
     late = replace(data.stream, events=replace(data.events, time=data.events.time + 10**9))
 
-    early, shifted = (
-        predict(small_spec("recurrency-window", window=2), each, negatives=ALL).score
-        for each in (data, Dataset(late, 28 + 10**9, 34 + 10**9))
-    )
+    spec, later = small_spec("recurrency-window", window=2), Dataset(late, 28 + 10**9, 34 + 10**9)
+    early, shifted = (predict(spec, each, negatives=ALL).score for each in (data, later))
 
     assert np.array_equal(early, shifted)
 

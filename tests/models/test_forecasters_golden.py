@@ -32,10 +32,8 @@ COMMON = {
 
 class Golden:
     def __init__(self, name, listed_inverses):
-        self.name, self.arrays = (
-            name,
-            dict(np.load(Path(__file__).parents[1] / f"golden/{name}.npz")),
-        )
+        self.name = name
+        self.arrays = dict(np.load(Path(__file__).parents[1] / f"golden/{name}.npz"))
         src, rel, dst, time = self.arrays["facts"].T
         labels = np.arange(self.arrays["N"]).astype(str).astype(object)
         relations = tuple(map(str, range(self.arrays["R"])))
@@ -141,9 +139,8 @@ def test_dimnet_as_released(listed_inverses):
 
     golden.check(state.layers[-1], "state")
     golden.check(model.auxiliary_loss(stable), "aux_loss")
-    golden.check(
-        model.decode(model.prepare(state), relations, queries.src, queries.rel)[0], "scores_first"
-    )
+    first, _ = model.decode(model.prepare(state), relations, queries.src, queries.rel)
+    golden.check(first, "scores_first")
     golden.check(model.score(golden.past, queries), "scores")
 
 

@@ -92,28 +92,21 @@ class Golden:
         keep = slice(0 if featureless else None)
         nodes = arrays["node_feat"][1:, keep].astype(np.float32)
         edges = arrays["edge_feat"][1:, keep]
-        events = Events.from_rows(
-            arrays["src"] - 1, arrays["dst"] - 1, arrays["t"] * TICKS, features=edges
-        )
-        graph = GraphInfo(
-            len(nodes),
-            node_features=nodes.shape[1],
-            edge_features=edges.shape[1],
-            ticks_per_unit=TICKS,
-        )
+        src, dst = arrays["src"] - 1, arrays["dst"] - 1
+        events = Events.from_rows(src, dst, arrays["t"] * TICKS, features=edges)
+        widths = {"node_features": nodes.shape[1], "edge_features": edges.shape[1]}
+        graph = GraphInfo(len(nodes), ticks_per_unit=TICKS, **widths)
         self.index = EventIndex.build(events, graph, nodes)
-        params |= {
-            key: int(arrays[f"hp.{hp}"]) for hp, key in SETTINGS.items() if f"hp.{hp}" in arrays
-        }
+        stored = {key: f"hp.{symbol}" for symbol, key in SETTINGS.items()}
+        params |= {key: int(arrays[hp]) for key, hp in stored.items() if hp in arrays}
         self.model = MODELS[name].load()(MODELS[name].config(**params), graph).eval()
         with torch.no_grad():
             for key, weights in self.model.named_parameters():
                 weights.copy_(self.reference("w", key).view_as(weights))
 
     def reference(self, kind, parameter):
-        module, _, part = (
-            parameter.removeprefix("attention.").replace("block.", "blocks.0.").rpartition(".")
-        )
+        path = parameter.removeprefix("attention.").replace("block.", "blocks.0.")
+        module, _, part = path.rpartition(".")
         symbols = SYMBOLS.get(module, module)
         if layer := re.fullmatch(r"(layers|blocks)\.(\d)\.(.*)", module):
             symbols = SYMBOLS[f"{layer[1]}.{{}}.{layer[3]}"].format(int(layer[2]) + 1)
@@ -146,9 +139,8 @@ class Golden:
         }
         if self.name == "graphmixer":
             columns = {"in": np.r_[:de], "out": np.r_[de:width]}
-        return next(
-            (each.tolist() for key, each in columns.items() if re.fullmatch(key, symbol)), []
-        )
+        matches = (each.tolist() for key, each in columns.items() if re.fullmatch(key, symbol))
+        return next(matches, [])
 
     def ids(self, key):
         return torch.tensor(self.arrays[key]).long() - 1
@@ -175,11 +167,8 @@ class Golden:
     def check_queries(self):
         bounds, logits = self.arrays["q_ptr"], []
         for rows in map(slice, bounds[:-1], bounds[1:], strict=True):
-            src, dst, time = (
-                self.ids("q_src")[rows],
-                self.ids("q_dst")[rows],
-                self.ticks("q_t")[rows],
-            )
+            src, dst = self.ids("q_src")[rows], self.ids("q_dst")[rows]
+            time = self.ticks("q_t")[rows]
             for actual, key in zip(
                 self.embeddings(src, dst, time), ("z_src", "z_dst"), strict=True
             ):

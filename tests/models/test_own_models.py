@@ -148,9 +148,8 @@ def entry(model, config="", **params):
 
 def spec_of(name):
     model = entry(f"mine.py:{name}")
-    return TrialSpec(
-        data="", model=model.key, params=model.resolve(small_params(model.config)), seed=0
-    )
+    params = model.resolve(small_params(model.config))
+    return TrialSpec(data="", model=model.key, params=params, seed=0)
 
 
 @pytest.mark.parametrize("name", ["Captured", "Derived"])
@@ -195,9 +194,8 @@ def test_each_check_can_fail(name, check):
 def train_with(make_pass, name):
     spec, shard = spec_of(name), Shard.build(dataset(stream()))
     eval_set = EvalSet.build(shard, "val", spec.validation.negatives)
-    return run_to_end(
-        train(build_model(spec, shard), shard, eval_set, spec.validation, 0, make_pass)
-    )[0]
+    training = train(build_model(spec, shard), shard, eval_set, spec.validation, 0, make_pass)
+    return run_to_end(training)[0]
 
 
 @pytest.mark.parametrize(("name", "captured"), [("Captured", True), ("Sound", False)])
@@ -302,9 +300,8 @@ def test_an_entry_point_adds_a_model_and_a_class_stands_for_its_file(monkeypatch
     Path("site/lab/base.py").touch()
     Path("site/lab-1.0.dist-info").mkdir()
     Path("site/lab-1.0.dist-info/METADATA").write_text("Name: lab\nVersion: 1.0\n")
-    Path("site/lab-1.0.dist-info/entry_points.txt").write_text(
-        "[tgsweep.models]\nbank = lab.models:Bank\n"
-    )
+    entry_points = Path("site/lab-1.0.dist-info/entry_points.txt")
+    entry_points.write_text("[tgsweep.models]\nbank = lab.models:Bank\n")
     monkeypatch.syspath_prepend(Path("site").absolute())
 
     installed = entry("bank", window=0.5)

@@ -35,18 +35,15 @@ def plain_search(model, facts, src, rel, time, entities):
                 vector, target = model.relations[r], node(entity, when)
                 gate = model.gate_state(memory[0]) + model.gate_query(query)
                 gate = (gate + model.gate_relation(vector) + model.gate_target(target)).sigmoid()
-                by_relation, by_target = (
-                    wanted[: len(vector)] @ vector,
-                    wanted[len(vector) :] @ target,
-                )
+                by_relation = wanted[: len(vector)] @ vector
+                by_target = wanted[len(vector) :] @ target
                 logits.append((1 - gate) * by_relation + gate * by_target)
             odds = torch.cat(logits).log_softmax(0).tolist()
             longer += [(total + p, *each, memory) for p, each in zip(odds, actions, strict=True)]
         longer.sort(key=lambda beam: -beam[0])
         beams = longer if step == config.steps - 1 else longer[: config.beam]
-    return [
-        max([b[0] for b in beams if b[2] == e], default=UNREACHED) for e in range(len(entities))
-    ]
+    ending_at = ([b[0] for b in beams if b[2] == e] for e in range(len(entities)))
+    return [max(totals, default=UNREACHED) for totals in ending_at]
 
 
 def scores_of(model, shard, asked):
@@ -77,10 +74,8 @@ def test_an_untrained_subject_moves_towards_its_relations_subjects():
     model, shard = fitted("timetraveler", data, actions=3)
     facts = listed(data.events)
     asked = [fact for fact in facts if fact[3] >= 30 and fact[0] in (3, 11)]
-    means = [
-        model.entities[list({s for s, r, _, t in facts if r == rel and t < 28})].mean(0)
-        for rel in range(4)
-    ]
+    subjects = ({s for s, r, _, t in facts if r == rel and t < 28} for rel in range(4))
+    means = [model.entities[list(each)].mean(0) for each in subjects]
 
     def shifted(src, rel, time):
         entities = model.entities.detach().clone()
@@ -99,9 +94,8 @@ def test_a_dirichlet_is_recovered_from_its_samples():
     alpha = np.array([0.2, 1.0, 3.0])
     samples = np.random.default_rng(0).dirichlet(alpha, 20_000)
 
-    assert fit_dirichlet(torch.tensor(np.log(samples).mean(0))[None])[0] == pytest.approx(
-        alpha, 0.03
-    )
+    mean_log = torch.tensor(np.log(samples).mean(0))
+    assert fit_dirichlet(mean_log[None])[0] == pytest.approx(alpha, 0.03)
 
 
 def test_shaping_rewards_the_lag_at_which_answers_were_active():

@@ -57,30 +57,21 @@ def test_groundings_equal_brute_force(seed):
     data, random = knowledge_graph(seed, nodes=6, events=90), np.random.default_rng(seed)
     patterns = sorted({pattern_of(each) for n in (2, 3, 4) for each in product(range(n), repeat=n)})
     rows = [
-        (
-            random.integers(3),
-            random.choice([0, 9, 40]),
-            random.integers(3, size=len(each) - 1),
-            each,
-        )
-        for each in patterns * 25
+        (random.integers(3), random.choice([0, 9, 40]), random.integers(3, size=len(p) - 1), p)
+        for p in patterns * 25
     ]
     src, time = (torch.tensor([row[place] for row in rows]) for place in (0, 1))
-    body, pattern = (
-        torch.tensor([[*row[place], -1, -1][: place + 1] for row in rows]) for place in (2, 3)
-    )
+    body = torch.tensor([[*row[2], -1, -1][:3] for row in rows])
+    pattern = torch.tensor([[*row[3], -1, -1][:4] for row in rows])
     past = History(Shard.build(data).index, time).facts()
 
     ends = ground(past, src, body, pattern, 6)
 
     actual = sorted(zip(*(x.tolist() for x in (*ends[:2], past.time_of(ends.began))), strict=True))
-    expected = [
-        (row, *end)
-        for row, (start, until, rels, equal) in enumerate(rows)
-        for end in latest_beginnings(
-            [fact for fact in listed(data.events) if fact[3] < until], rels, equal, start
-        ).items()
-    ]
+    expected = []
+    for row, (start, until, rels, equal) in enumerate(rows):
+        past = [fact for fact in listed(data.events) if fact[3] < until]
+        expected += [(row, *end) for end in latest_beginnings(past, rels, equal, start).items()]
     assert actual == sorted(expected)
     assert len(expected) > 200
 
@@ -202,11 +193,7 @@ def test_a_grid_learns_and_grounds_each_rule_set_once(monkeypatch):
     data, calls = knowledge_graph(), Counter()
     for name in ("learn", "ground"):
         original = getattr(tlogic, name)
-        monkeypatch.setattr(
-            tlogic,
-            name,
-            lambda *a, name=name, original=original: calls.update([name]) or original(*a),
-        )
+        monkeypatch.setattr(tlogic, name, lambda *a, n=name, f=original: calls.update([n]) or f(*a))
     shard, ranking = Shard.build(data), Validation(metric="mrr", negatives=ALL)
     eval_sets = {("val", ALL): EvalSet.build(shard, "val", ALL)}
     jobs = [
@@ -222,7 +209,6 @@ def test_a_grid_learns_and_grounds_each_rule_set_once(monkeypatch):
     assert calls["learn"] == 1
     assert shared == [run_to_end(stepper_of(job, data)).training.validation for job in jobs]
     fresh = Shard.build(data)  # in this order, later trials need rules that earlier ones skipped
-    backwards = [
-        run_to_end(run_job(job, fresh, eval_sets)).training.validation for job in jobs[::-1]
-    ]
+    outcomes = (run_to_end(run_job(job, fresh, eval_sets)) for job in jobs[::-1])
+    backwards = [outcome.training.validation for outcome in outcomes]
     assert backwards == shared[::-1]

@@ -16,16 +16,26 @@ SCORES_PER_CALL = 2**18
 
 
 class Model(nn.Module, ABC):
-    """Only `score` is required. All weights and state belong in the `state_dict`."""
+    """The base class of all models. Only `score` is required; keep all state in the `state_dict`.
 
-    # How a score becomes a probability, for calibration.
+    Args:
+        config: The model's parameters.
+        graph: The graph's sizes and time units.
+
+    Attributes:
+        scale: How a score becomes a probability, for calibration.
+        floats_per_pair: Roughly the activations that a backward pass keeps for one candidate.
+        capturable: A promise to honour `past.fixed_shapes` and to keep no state in Python, so
+            that steps can be replayed as CUDA graphs. Otherwise the model runs eagerly.
+        whole_timestamps: Whether the cost is per timestamp, so that no call should split one.
+        sees_batch: Whether a row depends on its timestamp's other rows, as in a published leak.
+    """
+
     scale: ClassVar[Literal["logit", "probability", "rank"]] = "rank"
-    floats_per_pair: int = 2048  # roughly what a backward pass keeps for one candidate
-    # A promise to honour `past.fixed_shapes` and to keep no state in Python. Without it, a model
-    # runs eagerly on a GPU.
+    floats_per_pair: int = 2048
     capturable: ClassVar[bool] = False
-    whole_timestamps: ClassVar[bool] = False  # pays by the timestamp, so no call divides one
-    sees_batch: bool = False  # reproduces a published leak: a row depends on its timestamp's others
+    whole_timestamps: ClassVar[bool] = False
+    sees_batch: bool = False
 
     def __init__(self, config: ModelConfig, graph: GraphInfo) -> None:
         super().__init__()
@@ -34,40 +44,86 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def score(self, past: History, queries: Queries) -> Tensor:
-        """[Q, C], higher is likelier. Changes no state, and no row depends on another."""
+        """Scores each query's candidates. It changes no state, and no row depends on another.
+
+        Args:
+            past: The events before each query.
+            queries: Q queries with C candidates each.
+
+        Returns:
+            [Q, C] scores, higher for likelier.
+        """
 
     def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally | None:
-        """What `score` would give all destinations, if that can be counted without asking."""
+        """Counts the destinations that get each score, to rank all nodes without scoring each.
+
+        Args:
+            past, src, rel, time: The queries' history, and their [Q] ids and times in ticks.
+
+        Returns:
+            A `Tally` that agrees with `score`, or None to have every node scored.
+        """
         return None
 
     def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
-        """What `score` would give all destinations, for a model that orders most of them alike
-        for many rows. Each row is in one shortlist."""
+        """Scores all destinations, for a model that orders most of them alike for many queries.
+
+        Args:
+            past, src, rel: The queries' history, and their [Q] ids.
+
+        Yields:
+            Shortlists that agree with `score`. Each query is in exactly one.
+        """
         raise NotImplementedError
 
     def score_grid(
         self, past: History, time: Tensor, src: Tensor, dst: Tensor
     ) -> Iterator[Tensor] | None:
-        """What `score` would give every source against every destination at one time, in blocks
-        of consecutive sources, if that can be had for less. `past` and `time` have one row."""
+        """Scores every source against every destination at one time, more cheaply than `score`.
+
+        Args:
+            past, time: The history and the time in ticks, with one row each.
+            src, dst: [S] sources and [C] destinations.
+
+        Returns:
+            [·, C] scores in blocks of consecutive sources, or None to have `score` called.
+        """
         return None
 
     def fit(self, training: Revealed) -> None:
-        """Takes statistics from the training split, once, before any epoch."""
+        """Takes statistics from the training split, once, before any epoch.
+
+        Args:
+            training: All training events.
+        """
 
     def tune(self, validate: Callable[[], Tensor]) -> None:
-        """Lets a model without weights or state choose its settings. Each call replays the
-        validation split, and gives the MRR by relation; NaN for one without queries."""
+        """Chooses the settings of a model without weights or state.
+
+        Args:
+            validate: Replays validation and returns the MRR by relation; NaN without queries.
+        """
 
     def loss(self, batch: Revealed) -> Iterator[Tensor]:
-        """For an `OwnLossConfig`. The gradients of the parts are added up, one part at a time."""
+        """Computes the training loss of a model with an `OwnLossConfig`.
+
+        Args:
+            batch: The events to predict, each with its past.
+
+        Yields:
+            Scalar parts of the loss, whose gradients are added up one part at a time.
+        """
         raise NotImplementedError
 
     def reset(self) -> None:
         """Forgets every observed event, in place."""
 
     def observe(self, events: Revealed) -> None:
-        """Updates state, in place. Every later query is strictly after these events."""
+        """Updates the model's state, in place.
+
+        Args:
+            events: The newest events. Every later query is strictly after them.
+        """
 
     @property
     def stateful(self) -> bool:
@@ -75,7 +131,7 @@ class Model(nn.Module, ABC):
 
     @property
     def prevalence(self) -> float | None:
-        """The share of true pairs that its probabilities assume, unless that is training's mix."""
+        """The share of true pairs that the probabilities assume; None for the mix in training."""
         return None
 
     @property
@@ -87,9 +143,9 @@ class Model(nn.Module, ABC):
         return type(self).shortlists is not Model.shortlists
 
     def pairs_per_call(self) -> int:
-        """The runner asks for no more at once, and in training adds up the calls' gradients."""
+        """Returns the most pairs for one call. Training adds up the gradients of several calls."""
         return max(1, ACTIVATION_FLOATS // self.floats_per_pair)
 
     def rows_per_call(self) -> int:
-        """When ranking against all nodes."""
+        """Returns the most queries for one call, when ranking against all nodes."""
         return max(1, SCORES_PER_CALL // self.graph.destinations)

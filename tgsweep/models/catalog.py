@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 
 class Entry(NamedTuple):
+    """A model's class and config class, as the catalogue lists them."""
+
     config: type[configs.ModelConfig]
-    model: "str | type[Model]"  # a built-in one's place, so that listing it needs no PyTorch
+    model: "str | type[Model]"  # a built-in one is `module:Class`, to list it without PyTorch
     counts: bool = False  # has a `tally`, so that all nodes cost little more than one
-    code: "ModelSource | None" = None  # a user's
+    code: "ModelSource | None" = None  # the source of a user's model
 
     def load(self) -> type["Model"]:
         if isinstance(self.model, str):

@@ -6,14 +6,8 @@ takes seconds. The stream models' defaults are Table 6 of Hayes et al. (arXiv:25
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.models.space import Range, Space
@@ -28,65 +22,80 @@ HEURISTICS: dict[str, tuple[Literal["local", "global"], Literal["recency", "popu
     "LP": ("local", "popularity"),
     "GP": ("global", "popularity"),
 }
+_LOCAL_FIRST = ("LR-GR-LP-GP", "LR-LP-GR-GP", "LR-GP-LP-GR", "LP-LR-GR-GP", "LP-GP-LR-GR")
+_GLOBAL_FIRST = ("GR-LR-GP-LP", "GR-GP-LR-LP", "GP-LR-GR-LP")
 
 
 class ModelConfig(Settings):
+    """The base of all model configs, and itself the config of a model that is not trained.
+
+    Attributes:
+        search_space: The parameters that `params: search` tunes, each with a `Range` or choices.
+        seeded: Whether the seed matters. If not, the model runs once for any number of seeds.
+        prefers_gpu: Whether to use a GPU where there is one, and not CPU cores.
+        deterministic_on_gpu: Whether to use deterministic kernels; off if they cost 10% or more.
+    """
+
     search_space: ClassVar[Space] = {}
-    seeded: ClassVar[bool] = False  # a model that is not runs once, however many seeds are asked
-    prefers_gpu: ClassVar[bool] = False  # or else it runs on CPU cores, even beside a GPU
-    deterministic_on_gpu: ClassVar[bool] = True  # off where such kernels cost 10% or more
+    seeded: ClassVar[bool] = False
+    prefers_gpu: ClassVar[bool] = False
+    deterministic_on_gpu: ClassVar[bool] = True
 
     @property
     def events_per_update(self) -> int:
-        """A window of timestamps closes, and the model observes it, once it holds this many."""
+        """The number of events after which a run of timestamps ends and the model observes it."""
         return 200
 
     @property
     def shared_work(self) -> tuple[Scalar, ...] | None:
-        """Trials of one seed that agree in this reuse each other's work, on one worker."""
+        """A key under which trials of one seed on one worker reuse each other's work."""
         return None
 
 
 class EdgeBankConfig(ModelConfig):
+    """EdgeBank's `window` is a share of the training period, so one search suits all time units."""
+
     search_space: ClassVar[Space] = {"window": (None, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)}
 
-    # As a share of the training period's duration, so one search suits every time unit.
     window: float | None = Field(None, gt=0, le=100)
 
 
 class RecencyConfig(ModelConfig):
-    search_space: ClassVar[Space] = {
-        "order": (
-            *("LR-GR-LP-GP", "LR-LP-GR-GP", "LR-GP-LP-GR"),
-            *("LP-LR-GR-GP", "LP-GP-LR-GR"),
-            *("GR-LR-GP-LP", "GR-GP-LR-LP"),
-            "GP-LR-GR-LP",
-        )
-    }
+    """The `order` of Recency's heuristics, in which each breaks the ties of those before it."""
 
-    order: str = "LR-GR-LP-GP"  # each breaks the ties of those before it
+    search_space: ClassVar[Space] = {"order": _LOCAL_FIRST + _GLOBAL_FIRST}
 
-    @field_validator("order")
+    order: str = "LR-GR-LP-GP"
+
+    @pydantic.field_validator("order")
     @classmethod
     def _known(cls, order: str) -> str:
         names = order.split("-")
         if len(HEURISTICS.keys() & names) != len(names):
-            raise ValueError(
-                f"join some of {', '.join(HEURISTICS)} with hyphens, each at most once, as in LR-GR"
-            )
+            known = ", ".join(HEURISTICS)
+            raise ValueError(f"join some of {known} with hyphens, each at most once, as in LR-GR")
         return order
 
 
 class PopTrackConfig(ModelConfig):
+    """PopTrack's `decay` is the share of a count that is left after 200 later events."""
+
     search_space: ClassVar[Space] = {
         "decay": (1e-16, 1e-4, 0.01, 0.1, 0.4, 0.7, 0.9, 0.97, 0.997, 1.0)
     }
 
-    decay: float = Field(0.9, gt=0, le=1)  # what is left of a count after 200 later events
+    decay: float = Field(0.9, gt=0, le=1)
 
 
 class TrainedConfig(ModelConfig):
-    """A model that the training loop fits with Adam."""
+    """The parameters of every model that the training loop fits with Adam.
+
+    Attributes:
+        epochs: The most epochs to train.
+        stop_on: Whether early stopping watches the validation metric or the training loss.
+        patience, tolerance: Stop after `patience` epochs without a gain of over `tolerance`.
+        lr: The learning rate.
+    """
 
     seeded: ClassVar[bool] = True
     prefers_gpu: ClassVar[bool] = True
@@ -99,32 +108,46 @@ class TrainedConfig(ModelConfig):
 
 
 class OwnLossConfig(TrainedConfig):
-    """On the model's own `loss`, with no negatives."""
+    """A `TrainedConfig` for a model that trains on its own `loss`, without negatives.
 
-    # Or "timestamps in order", or "shuffled events", which mixes timestamps in a batch.
+    Attributes:
+        batching: "shuffled timestamps", "timestamps in order", or "shuffled events", which mixes
+            timestamps in a batch.
+        skipped_timestamps: The number of first timestamps not trained on, for lack of history.
+        weight_decay, clip: Adam's L2 penalty, and the largest norm of the gradient.
+    """
+
     batching: ClassVar[str] = "shuffled timestamps"
-    skipped_timestamps: ClassVar[int] = 1  # at the start, for lack of history
+    skipped_timestamps: ClassVar[int] = 1
 
     epochs: PositiveInt = 50
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
-    clip: PositiveFloat = 1.0  # the gradient's norm
+    clip: PositiveFloat = 1.0
 
     @property
     def queries_per_step(self) -> int | None:
-        """None for a whole timestamp."""
+        """The number of queries in a step, or None for a whole timestamp."""
         return None
 
     def steps_per_epoch(self, events: int) -> int | None:
-        """With a number, events are drawn for so many, each as often as it is late in the split.
-        The rate then falls to zero by the last epoch's end."""
+        """Returns None for one pass over the events, or a number of steps. Events are then drawn in
+        proportion to their position in the split, and the learning rate falls to zero by the
+        end."""
         return None
 
 
 class PairwiseConfig(TrainedConfig):
-    """On binary cross-entropy against sampled negatives."""
+    """A `TrainedConfig` for a model that trains on binary cross-entropy against negatives.
 
-    timeless: ClassVar[bool] = False  # trains on the time-collapsed graph, all of it in view
+    Attributes:
+        timeless: Whether to train on the time-collapsed graph, with all of it in view.
+        batch_size: Roughly the number of events in a step, which ends with a timestamp.
+        negatives, negative_ratio: How negatives are sampled, and how many for each event.
+        replace: Whether a negative replaces an event's destination or both its endpoints.
+    """
+
+    timeless: ClassVar[bool] = False
 
     batch_size: PositiveInt = 200
     negatives: Literal["random", "historical"] = "random"
@@ -137,6 +160,8 @@ class PairwiseConfig(TrainedConfig):
 
 
 class StaticConfig(PairwiseConfig):
+    """The parameters of `Static`."""
+
     timeless: ClassVar[bool] = True
     search_space: ClassVar[Space] = {
         "lr": Range(low=3e-4, high=3e-2, log=True),
@@ -150,6 +175,8 @@ class StaticConfig(PairwiseConfig):
 
 
 class StreamConfig(PairwiseConfig):
+    """The parameters of JODIE, which all stream models share."""
+
     search_space: ClassVar[Space] = {
         "lr": Range(low=1e-4, high=3e-3, log=True),
         "dropout": Range(low=0, high=0.5),
@@ -170,8 +197,9 @@ class StreamConfig(PairwiseConfig):
 
 
 class SampledConfig(StreamConfig):
-    search_space: ClassVar[Space] = {
-        **StreamConfig.search_space,
+    """The parameters of a stream model that samples neighbours."""
+
+    search_space: ClassVar[Space] = StreamConfig.search_space | {
         "neighbors": (10, 20, 30),
         "sampling": ("recent", "uniform"),
     }
@@ -182,16 +210,17 @@ class SampledConfig(StreamConfig):
 
     def limit_tree(self, hops: int) -> None:
         if self.neighbors**hops > MAX_TREE:
-            raise ValueError(
-                f"{self.neighbors} neighbors over {hops} hops is more than {MAX_TREE:,}"
-            )
+            tree = f"{self.neighbors} neighbors over {hops} hops"
+            raise ValueError(f"{tree} is more than {MAX_TREE:,}")
 
 
 class AttentionConfig(SampledConfig):
+    """The parameters of TGN and DyRep."""
+
     layers: Layers = 1
     heads: PositiveInt = 2
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _feasible(self) -> Self:
         self.limit_tree(self.layers)
         require_multiple("width + time_width", self.width + self.time_width, "heads", self.heads)
@@ -203,20 +232,26 @@ class AttentionConfig(SampledConfig):
 
 
 class TGATConfig(AttentionConfig):
+    """The parameters of TGAT."""
+
     layers: Layers = 2
 
 
 class GraphMixerConfig(SampledConfig):
+    """The parameters of GraphMixer."""
+
     learn_time: bool = False
     layers: Layers = 2
     feature_neighbors: int = Field(2000, ge=1, le=2**22)  # DyGLib's `time_gap`
 
 
 class TCLConfig(SampledConfig):
+    """The parameters of TCL."""
+
     layers: Layers = 2
     heads: PositiveInt = 2
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _feasible(self) -> Self:
         require_multiple("width", self.width, "heads", self.heads)
         return self
@@ -227,8 +262,9 @@ class TCLConfig(SampledConfig):
 
 
 class CAWNConfig(SampledConfig):
-    search_space: ClassVar[Space] = {
-        **SampledConfig.search_space,
+    """The parameters of CAWN."""
+
+    search_space: ClassVar[Space] = SampledConfig.search_space | {
         "neighbors": (10, 20),
         "walk_length": (1, 2),
     }
@@ -237,13 +273,15 @@ class CAWNConfig(SampledConfig):
     heads: PositiveInt = 8
     position_width: int = Field(172, ge=2, le=8192)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _feasible(self) -> Self:
         self.limit_tree(self.walk_length)
         return self
 
 
 class DyGFormerConfig(StreamConfig):
+    """The parameters of DyGFormer."""
+
     search_space: ClassVar[Space] = {**StreamConfig.search_space, "length": (32, 64, 128)}
 
     layers: Layers = 2
@@ -253,7 +291,7 @@ class DyGFormerConfig(StreamConfig):
     length: int = Field(64, ge=2, le=8192)
     padding: Literal["full", "batch"] = "full"  # `batch` needs `protocol: dyglib`
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _feasible(self) -> Self:
         require_multiple("length", self.length, "patch", self.patch)
         require_multiple("4 * channel_width", 4 * self.channel_width, "heads", self.heads)
@@ -261,9 +299,10 @@ class DyGFormerConfig(StreamConfig):
 
 
 class TPNetConfig(SampledConfig):
-    search_space: ClassVar[Space] = {
-        **SampledConfig.search_space,
-        "decay": Range(low=0.1, high=100, log=True),
+    """The parameters of TPNet."""
+
+    search_space: ClassVar[Space] = SampledConfig.search_space | {
+        "decay": Range(low=0.1, high=100, log=True)
     }
 
     learn_time: bool = False

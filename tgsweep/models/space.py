@@ -8,7 +8,15 @@ from tgsweep.settings import Scalar, Settings
 
 
 class Range(Settings):
-    """From `low` to `high` inclusive; whole numbers where the parameter is an integer."""
+    """An interval to search, in whole numbers where the parameter is an integer.
+
+    Attributes:
+        low, high: The inclusive bounds.
+        log: Whether to sample on a logarithmic scale.
+
+    Raises:
+        ValueError: If `low` is not below `high`, or a log range does not start above 0.
+    """
 
     low: float
     high: float

@@ -1,4 +1,4 @@
-"""The baseline that knows who has met whom, but not when or how often."""
+"""The static baseline, which knows who has met whom, but not when or how often."""
 
 import torch
 from torch import Tensor, nn

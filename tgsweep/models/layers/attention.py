@@ -15,14 +15,15 @@ from tgsweep.models.layers.neighbors import NeighborSampler
 from tgsweep.models.layers.pooling import pool_slots, probe_of, project_heads
 from tgsweep.models.layers.sharing import representatives
 
-# Nodes of any shape, as a table of base vectors and each node's row in it.
+# Maps nodes of any shape to a table of base vectors and each node's row in it.
 BaseVectors = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class TemporalAttention(nn.Module):
-    """One layer: a node attends to its neighbour slots, then merges with its base vector.
+    """An attention layer: a node attends to its neighbour slots, then merges with its base vector.
 
-    Its input and the base vectors may be narrower than `width`, as if padded with zeros.
+    Its input and the base vectors may be narrower than `width`, as if padded with zeros. No slot
+    is ever projected: see `pooling`.
     """
 
     def __init__(
@@ -38,17 +39,14 @@ class TemporalAttention(nn.Module):
         self.out = nn.Linear(inner, inner)
         self.norm = nn.LayerNorm(inner)
         self.dropout = Dropout(config.dropout)
-        self.merge = nn.Sequential(
-            narrowed_linear(inner + base_width, self.width, inner + self.width),
-            nn.ReLU(inplace=True),
-            nn.Linear(self.width, self.width),
-        )
+        hidden = narrowed_linear(inner + base_width, self.width, inner + self.width)
+        self.merge = nn.Sequential(hidden, nn.ReLU(inplace=True), nn.Linear(self.width, self.width))
 
     def forward(
         self,
         own: Tensor,  # [U, input width], from the layer below
         base: Tensor,  # [U, base width]
-        row: Tensor | None,  # [M], of each node in those two; None if they are in order
+        row: Tensor | None,  # [M], each node's row in those two; None if they are in order
         now: Tensor,  # [time width], the encoding of age 0
         slots: Sequence[Tensor],  # [M, K, ·]: neighbour, edge features, age
         valid: Tensor,  # [M, K]
@@ -78,18 +76,14 @@ class TemporalAttention(nn.Module):
 
 
 class GraphAttention(nn.Module):
-    """Layers of temporal attention, each reaching one hop further back in time."""
+    """A stack of temporal attention layers, each reaching one hop further back in time."""
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo, base_width: int) -> None:
         super().__init__()
         self.graph = graph
         self.sampler = NeighborSampler(config, graph)
-        self.layers = nn.ModuleList(
-            TemporalAttention(
-                config, graph, config.width_for(graph) if depth else base_width, base_width
-            )
-            for depth in range(config.layers)
-        )
+        widths = [base_width] + [config.width_for(graph)] * (config.layers - 1)
+        self.layers = nn.ModuleList(TemporalAttention(config, graph, w, base_width) for w in widths)
         slot = base_width + graph.edge_features + 3 * config.time_width
         row = config.neighbors * slot + 12 * (config.width_for(graph) + config.time_width)
         self.floats_per_embedding = (config.neighbors + 1) ** (config.layers - 1) * row
@@ -121,8 +115,7 @@ class GraphAttention(nn.Module):
             slot, place = representatives(ends, past.fixed_shapes)
             then = recent.time.flatten()[slot]
             earlier = past.select(slot // recent.node.shape[1], then)
-            others = take(
-                self(earlier, recent.node.flatten()[slot], then, base_of, clock, depth - 1), place
-            )
+            below = self(earlier, recent.node.flatten()[slot], then, base_of, clock, depth - 1)
+            others = take(below, place)
         slots = (others, recent.features, clock(time[:, None], recent.time))
         return self.layers[depth - 1](own, base, own_row, clock.at_zero(), slots, recent.valid)

@@ -12,10 +12,8 @@ from tgsweep.graph.events import GraphInfo
 
 
 def narrowed_linear(inputs: int, outputs: int, fan_in: int, bias: bool = True) -> nn.Linear:
-    """A layer of `fan_in` inputs, less the columns that would only meet zero-padded features.
-
-    Such columns never get a gradient. The rest start as they would in the whole layer.
-    """
+    """Builds a layer of `fan_in` inputs without the weights that would meet only zero features.
+    Those would never get a gradient. The rest are initialised as in the whole layer."""
     with warnings.catch_warnings(action="ignore"):  # about a layer with no column left
         layer = nn.Linear(inputs, outputs, bias)
     for weights in layer.parameters():
@@ -28,7 +26,7 @@ def mlp(inputs: int, width: int) -> nn.Sequential:
 
 
 def add_features(vectors: Tensor, features: Tensor) -> Tensor:
-    """The sum, with the features zero-padded to the vectors' width."""
+    """Adds features to vectors, zero-padding the features to the vectors' width."""
     missing = vectors.shape[-1] - features.shape[-1]
     return vectors + nn.functional.pad(features, (0, missing)) if features.shape[-1] else vectors
 
@@ -40,12 +38,13 @@ def join(*parts: Tensor) -> Tensor:
 
 
 def unit(rows: Tensor) -> Tensor:
-    """Scaled to length 1."""
+    """Scales each row to length 1."""
     return _Unit.apply(rows)
 
 
 class _Unit(torch.autograd.Function):
-    """Its gradient takes three passes over the rows, where autograd's takes eight."""
+    """Normalisation whose gradient takes three passes over the rows, where autograd's takes
+    eight."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
@@ -62,7 +61,7 @@ class _Unit(torch.autograd.Function):
 
 
 def gru_update(cell: nn.GRUCell, given: Tensor, state: Tensor) -> Tensor:
-    """The cell's step, from an input that is already projected. A state of one row serves all."""
+    """Takes a GRU step from an input that is already projected. A one-row state broadcasts."""
     own = nn.functional.linear(state, cell.weight_hh, cell.bias_hh)
     (reset, keep, new), (own_reset, own_keep, own_new) = given.chunk(3, 1), own.chunk(3, 1)
     proposed = torch.addcmul(new, (reset + own_reset).sigmoid_(), own_new).tanh_()
@@ -70,8 +69,8 @@ def gru_update(cell: nn.GRUCell, given: Tensor, state: Tensor) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """On the CPU, cuts four 16-bit draws from each word of a fast generator that PyTorch's seeds.
-    PyTorch's own draws a slow word per element, and takes longer than the products around it."""
+    """Dropout that, on a CPU, cuts four 16-bit draws from each word of a fast generator seeded by
+    PyTorch. PyTorch's own draws a slow word per element, and outlasts the products around it."""
 
     @property
     def active(self) -> bool:
@@ -83,14 +82,13 @@ class Dropout(nn.Dropout):
         return input * self._mask(input)
 
     def after_relu(self, input: Tensor, slope: float = 0.0) -> Tensor:
-        """A leaky ReLU and the dropout as one mask. Overwrites its input."""
+        """Applies a leaky ReLU and the dropout as one mask, overwriting the input."""
         if not self.active or input.device.type != "cpu":
             return self(nn.functional.leaky_relu_(input, slope))
         with torch.no_grad():
             mask = self._mask(input)
-            torch.ops.aten.leaky_relu_backward.grad_input(
-                mask, input, slope, False, grad_input=mask
-            )
+            times_slope = torch.ops.aten.leaky_relu_backward.grad_input
+            times_slope(mask, input, slope, False, grad_input=mask)
         return input.mul_(mask)
 
     def _mask(self, input: Tensor) -> Tensor:
@@ -102,7 +100,7 @@ class Dropout(nn.Dropout):
 
 
 class TimeEncoder(nn.Module):
-    """cos(w·age + b), with frequencies from 1 down to 1e-9 per time unit."""
+    """The time encoding cos(w·age + b), with frequencies from 1 down to 1e-9 per time unit."""
 
     def __init__(self, graph: GraphInfo, width: int, trainable: bool) -> None:
         super().__init__()
@@ -120,8 +118,8 @@ class TimeEncoder(nn.Module):
 
 
 class _Cosine(torch.autograd.Function):
-    """Whole turns are dropped first, since a large angle takes the cosine's slow path. That rounds
-    no more than the product itself. The gradient needs one temporary, where autograd has four."""
+    """A cosine that first drops whole turns, since large angles take a slow path. That rounds no
+    more than the product does. Its gradient needs one temporary, where autograd's needs four."""
 
     @staticmethod
     def forward(ctx: Any, age: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about 
 
 
 def segment_mean(values: Tensor, slot: Tensor, size: int) -> Tensor:  # [M, D] -> [size, D]
-    """Zero for an empty slot."""
+    """Averages the rows of each slot; an empty slot gets zero."""
     return scatter(values, slot, dim_size=size, reduce="mean")
 
 

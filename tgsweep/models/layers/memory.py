@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear, pad
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.tensors import take
@@ -9,10 +10,11 @@ from tgsweep.models.layers.basic import narrowed_linear
 
 
 class Memory(nn.Module):
-    """A message waits until its node is read, so that the cell which digests it gets a gradient.
+    """Node memory, updated only where it is read: a message waits until then, which also gives the
+    recurrent cell a gradient.
 
     A message is [own state; partner's state; encoded age; edge features]. Its first part is also
-    the node's stored state, so one table holds both.
+    the node's stored state, so one table holds both. The cell is a GRU if `gated`, else a tanh RNN.
     """
 
     messages: Tensor  # [N + 1, message width]
@@ -20,13 +22,10 @@ class Memory(nn.Module):
     updated: Tensor  # [N + 1], the tick of each message
 
     def __init__(self, graph: GraphInfo, width: int, time_width: int, gated: bool) -> None:
-        """The cell is a GRU's if `gated`, and otherwise a plain tanh."""
         super().__init__()
         self.width, self.gated, self.origin = width, gated, graph.origin
-        message_width, outputs = (
-            2 * width + time_width + graph.edge_features,
-            width * (3 if gated else 1),
-        )
+        message_width = 2 * width + time_width + graph.edge_features
+        outputs = width * (3 if gated else 1)
         self.from_message = narrowed_linear(message_width, outputs, fan_in=width)
         self.from_state = nn.Linear(width, outputs)
         self.register_buffer("messages", torch.zeros(graph.nodes + 1, message_width))
@@ -39,30 +38,26 @@ class Memory(nn.Module):
         self.updated.fill_(self.origin)
 
     def read(self, nodes: Tensor) -> Tensor:  # [M] -> [M, width]
-        """The state that each node would have after its pending message."""
+        """Returns the state that each node would have after its pending message."""
         message, width = take(self.messages, nodes), self.width
         # Wherever the two products are simply added, the state's folds into the message's.
         added = 2 * width if self.gated else width
         rows = len(self.from_state.weight) - added
         weight, apart = self.from_state.weight.split([added, rows])
         bias, apart_bias = self.from_state.bias.split([added, rows])
-        summed = nn.functional.linear(
-            message,
-            self.from_message.weight
-            + nn.functional.pad(weight, (0, message.shape[1] - width, 0, rows)),
-            self.from_message.bias + nn.functional.pad(bias, (0, rows)),
-        )
+        weight = self.from_message.weight + pad(weight, (0, message.shape[1] - width, 0, rows))
+        summed = linear(message, weight, self.from_message.bias + pad(bias, (0, rows)))
         if self.gated:
             gates, fresh = summed.split([added, rows], 1)
             (reset, keep), old = gates.sigmoid().chunk(2, 1), message[:, :width]
-            new = fresh.addcmul(reset, nn.functional.linear(old, apart, apart_bias)).tanh()
+            new = fresh.addcmul(reset, linear(old, apart, apart_bias)).tanh()
             state = new.lerp(old, keep)
         else:
             state = summed.tanh()
         return state * take(self.pending, nodes)[:, None]
 
     def write(self, nodes: Tensor, messages: Tensor, time: Tensor) -> None:
-        """A node may repeat only with the same message."""
+        """Stores the nodes' pending messages. A node may repeat only with the same message."""
         self.messages.index_copy_(0, nodes, messages)
         self.pending.index_fill_(0, nodes, True)
         self.updated.index_copy_(0, nodes, time)

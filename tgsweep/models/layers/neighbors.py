@@ -1,4 +1,4 @@
-"""Which of a node's earlier contacts a model looks at."""
+"""Neighbour sampling for the stream models."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,8 @@ from tgsweep.models.configs import SampledConfig
 
 
 class NeighborSampler(nn.Module):
+    """A sampler of each node's earlier contacts: the latest ones, or a seeded random draw."""
+
     key: Tensor  # follows from the trial's seed, and is stored with the weights
 
     def __init__(self, config: SampledConfig, graph: GraphInfo) -> None:

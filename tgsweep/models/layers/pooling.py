@@ -14,7 +14,7 @@ from tgsweep.models.layers.basic import Dropout, join
 
 
 def probe_of(query: Tensor, key_weight: Tensor) -> Tensor:
-    """[M, H, chunk] queries and [H * chunk, slot width] weights, as [M, H, slot width]."""
+    """Folds the key weights [H * chunk, W] into the queries [M, H, chunk], giving [M, H, W]."""
     _, heads, chunk = query.shape
     probe = query.transpose(0, 1) @ (key_weight.view(heads, chunk, -1) * chunk**-0.5)
     return probe.transpose(0, 1)
@@ -26,7 +26,8 @@ def pool_slots(
     valid: Tensor,  # [M, K]
     dropout: Dropout,
 ) -> tuple[Tensor, Tensor]:
-    """The pooled slots [M, H, slot width], and the attention that dropout has left [M, H, 1]."""
+    """Returns the pooled slots [M, H, slot width], and the attention that dropout left [M, H,
+    1]."""
     probe = probe.expand(len(valid), -1, -1)
     kept = dropout(probe.new_ones(*probe.shape[:2], valid.shape[1]))
     return _Pool.apply(probe, valid[:, None], kept, *(slot for slot in slots if slot.shape[-1]))
@@ -38,8 +39,8 @@ def project_heads(pooled: Tensor, weight: Tensor) -> Tensor:  # [M, H, W] -> [M,
 
 
 class _Pool(torch.autograd.Function):
-    """The slots are by far the largest tensors, and serve as both keys and values. Autograd would
-    write their gradient once for each and add the two; this writes it once."""
+    """Attention pooling that writes the slots' gradient once. They are by far the largest tensors,
+    and as they are both keys and values, autograd would write it twice and add the two."""
 
     @staticmethod
     def forward(ctx: Any, probe: Tensor, valid: Tensor, kept: Tensor, *slots: Tensor) -> Any:
@@ -55,9 +56,8 @@ class _Pool(torch.autograd.Function):
         weighted = (_match(by_pooled, slots) + by_total) * attention
         by_logits = (weighted - softmax * weighted.sum(-1, keepdim=True)) * valid
         factors = torch.cat([attention, by_logits], 1).mT  # [M, K, 2H]
-        parts = zip(
-            _split(by_pooled, slots), _split(probe, slots), ctx.needs_input_grad[3:], strict=True
-        )
+        wanted = ctx.needs_input_grad[3:]
+        parts = zip(_split(by_pooled, slots), _split(probe, slots), wanted, strict=True)
         by_slots = (factors @ torch.cat(pair, 1) if needed else None for *pair, needed in parts)
         return join(*(by_logits @ slot for slot in slots)), None, None, *by_slots
 
@@ -67,7 +67,6 @@ def _split(vectors: Tensor, slots: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _match(vectors: Tensor, slots: Sequence[Tensor]) -> Tensor:  # [M, H, W] -> [M, H, K]
-    first, *others = (
-        part @ slot.mT for part, slot in zip(_split(vectors, slots), slots, strict=True)
-    )
+    parts = _split(vectors, slots)
+    first, *others = (part @ slot.mT for part, slot in zip(parts, slots, strict=True))
     return sum(others, first)

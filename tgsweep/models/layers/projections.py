@@ -45,16 +45,16 @@ class WalkProjections(nn.Module):
         return torch.cat([take(self.base, nodes)[..., None, :], walks], -2)
 
     def observe(self, events: Revealed) -> None:
-        """As if one timestamp at a time: a walk may take several of these events."""
+        """Updates the walks as if one timestamp at a time, so a walk may take several new
+        events."""
         size, now = len(events.src), events.time[-1:]
         ends = torch.cat([events.src, events.dst])  # [2B]
         moment = torch.searchsorted(events.time, events.time).repeat(2)
         keys, order = (ends * size + moment).sort(stable=True)  # contacts by node, then by time
         nodes, partner = take(ends, order), take(order.argsort(), (order + size) % (2 * size))
         weight = take(self._decay(now - events.time) * events.valid, order % size)[:, None]
-        start, earlier, stop = (
-            torch.searchsorted(keys, bound) for bound in (nodes * size, keys, (nodes + 1) * size)
-        )
+        bounds = (nodes * size, keys, (nodes + 1) * size)
+        start, earlier, stop = (torch.searchsorted(keys, bound) for bound in bounds)
         stored, totals = self.read(nodes, now).double().unbind(1), []
         before = stored[0]  # [2B, D]: the walks one step shorter, from before each contact
         for old in stored[1:]:

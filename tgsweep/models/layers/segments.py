@@ -11,8 +11,8 @@ def segment_sum(values: Tensor, slot: Tensor, size: int) -> Tensor:  # [M, ...] 
 
 
 def run_sums(values: Tensor, starts: Tensor, order: Tensor | None = None) -> Tensor:
-    """[M, D] to [len(starts), D]: over runs of consecutive rows, or of the rows in that order.
-    On narrow rows this is ten times as fast as `segment_sum`."""
+    """Sums runs of rows, consecutive or in the given `order`: [M, D] to [len(starts), D]. On narrow
+    rows this is ten times as fast as `segment_sum`."""
     order = torch.arange(len(values), device=values.device) if order is None else order
     return torch.nn.functional.embedding_bag(order, values, starts, mode="sum")
 

@@ -1,21 +1,20 @@
-"""Skipping repeated and padded work. In a step with fixed shapes these skip less, or nothing."""
+"""Helpers that skip repeated and padded work. With fixed shapes they skip less, or nothing."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from tgsweep.graph.tensors import expand_ranges, take
 
 GROUP_FLOATS = 200_000  # in a group's tokens, which is 3 MB in a feed-forward layer
+Encoder = Callable[[Tensor, "Tokens"], Tensor]
 
 
 def distinct(keys: Tensor, bound: int, fixed_shapes: bool) -> tuple[Tensor, Tensor]:
-    """Values to compute, and for each key its position among them. Keys are in `range(bound)`.
-
-    With fixed shapes the values may repeat or go unused: they are the keys as they come or the
-    whole range, whichever is shorter.
-    """
+    """Returns the values to compute, and each key's position among them; keys are below `bound`.
+    With fixed shapes the values are all keys or all of `range(bound)`, whichever is shorter."""
     if not fixed_shapes:
         return keys.unique(return_inverse=True)
     if bound <= keys.numel():
@@ -24,7 +23,7 @@ def distinct(keys: Tensor, bound: int, fixed_shapes: bool) -> tuple[Tensor, Tens
 
 
 def representatives(keys: Tensor, fixed_shapes: bool) -> tuple[Tensor, Tensor]:
-    """Flat positions that cover every distinct key, and for each key its place among them."""
+    """Returns flat positions that cover every distinct key, and each key's place among them."""
     everything = torch.arange(keys.numel(), device=keys.device)
     if fixed_shapes:
         return everything, everything.view(keys.shape)
@@ -33,10 +32,8 @@ def representatives(keys: Tensor, fixed_shapes: bool) -> tuple[Tensor, Tensor]:
 
 
 class Tokens:
-    """[B, L] cells of padded sequences, each standing for `weight` identical tokens.
-
-    Cells of weight 0 are left out of packed [T, ...] tensors, and get no attention.
-    """
+    """The layout of [B, L] padded sequences, in which a cell stands for `weight` identical tokens.
+    Cells of weight 0 are left out of packed [T, ...] tensors, and get no attention."""
 
     def __init__(self, weight: Tensor, fixed_shapes: bool) -> None:
         self.weight, self._fixed_shapes = weight.float(), fixed_shapes
@@ -53,7 +50,8 @@ class Tokens:
         return packed.unflatten(0, self.weight.shape)
 
     def joined(self, count: int) -> "Tokens":
-        """Each `count` sequences as one, with the same packed order and the least padding."""
+        """Joins each `count` sequences into one, with the same packed order and the least
+        padding."""
         weight = self.weight.view(len(self.weight) // count, -1)
         if not self._fixed_shapes:
             sizes = (weight > 0).sum(1, keepdim=True)
@@ -62,21 +60,16 @@ class Tokens:
         return Tokens(weight, self._fixed_shapes)
 
     def in_groups(
-        self,
-        function: Callable[[Tensor, "Tokens"], Tensor],
-        packed: Tensor,
-        together: int = 1,
-        pooled: bool = True,
+        self, function: Encoder, packed: Tensor, together: int = 1, pooled: bool = True
     ) -> Tensor:
-        """What `function` gives for each sequence or, unless `pooled`, each token. Each `together`
-        sequences stay side by side. On a CPU it gets a few of like length at a time, which need
-        little padding and stay in the cache."""
+        """Applies `function`, which gives a row per sequence or, unless `pooled`, per token. On a
+        CPU it takes sequences of like length in groups that need little padding and fit the cache.
+        Each `together` sequences stay side by side."""
         if self._fixed_shapes or packed.device.type != "cpu" or packed.numel() < 2 * GROUP_FLOATS:
             return function(packed, self)
         sizes = (self.weight > 0).sum(1)
-        totals, order = (
-            sizes.view(-1, together).sum(1).repeat_interleave(together).sort(stable=True)
-        )
+        totals = sizes.view(-1, together).sum(1).repeat_interleave(together)
+        totals, order = totals.sort(stable=True)
         group = totals[::together].cumsum(0) * packed.shape[1] // GROUP_FLOATS
         counts = (together * group.unique_consecutive(return_counts=True)[1]).tolist()
         groups = [Tokens(self.weight[own], False).joined(1) for own in order.split(counts)]
@@ -91,12 +84,11 @@ class Tokens:
         if self._cells is None:
             return (share[:, None] @ self.unpack(packed))[:, 0]
         rows, sizes = torch.arange(len(packed), device=packed.device), (self.weight > 0).sum(1)
-        return torch.nn.functional.embedding_bag(
-            rows, packed, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=self.pack(share)
-        )
+        starts, share = sizes.cumsum(0) - sizes, self.pack(share)
+        return embedding_bag(rows, packed, starts, mode="sum", per_sample_weights=share)
 
 
 def count_in(listed: Tensor, values: Tensor) -> Tensor:  # [B, L], [B, M] -> [B, M]
-    """How often each value occurs in its own row of `listed`."""
+    """Counts how often each value occurs in its own row of `listed`."""
     ordered, values = listed.sort(1).values, values.contiguous()
     return torch.searchsorted(ordered, values, right=True) - torch.searchsorted(ordered, values)

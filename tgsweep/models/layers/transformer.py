@@ -23,26 +23,26 @@ class _Block(nn.Module):
         self.dropout = Dropout(dropout)
 
     def _attend(self, packed: Tensor, tokens: Tokens, across: bool = False) -> Tensor:
-        """With `across`, sequences 2i and 2i + 1 attend to each other instead of themselves."""
+        """Applies attention. With `across`, sequences 2i and 2i + 1 attend to each other
+        instead."""
         parts = tokens.unpack(self.qkv(packed)).unflatten(2, (3, self.heads, -1)).unbind(2)
         query, key, value = (part.transpose(1, 2) for part in parts)  # [B, H, L, chunk]
-        attended = nn.functional.scaled_dot_product_attention(
-            swap_pairs(query) if across else query,
-            key,
-            value,
-            tokens.weight.log()[:, None, None],  # a key counts as often as it stands for
-            self.dropout.p * self.training,
-        )
+        query = swap_pairs(query) if across else query
+        bias = tokens.weight.log()[:, None, None]  # a key counts once for each token it stands for
+        dropout = self.dropout.p * self.training
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout)
         attended = (swap_pairs(attended) if across else attended).transpose(1, 2)
         return self.dropout(self.out(tokens.pack(attended).flatten(1)))
 
 
 class PostNormBlock(_Block):
+    """A transformer block with ReLU that normalises after each residual connection."""
+
     def forward(self, packed: Tensor, tokens: Tokens, across: bool = False) -> Tensor:
         return self._finish(packed + self._attend(packed, tokens, across))
 
     def first_across(self, packed: Tensor, tokens: Tokens) -> Tensor:  # [B, width]
-        """What `forward` gives each sequence's first token, with `across`."""
+        """Computes `forward` with `across` for only the first token of each sequence."""
         padded = tokens.unpack(packed)
         first = swap_pairs(padded[:, 0])
         weights, biases = self.qkv.weight.chunk(3), self.qkv.bias.chunk(3)
@@ -61,13 +61,14 @@ class PostNormBlock(_Block):
 
 
 class PreNormBlock(_Block):
+    """A transformer block with GELU. Given `pool`, it returns the mean of each of those
+    sequences."""
+
     def forward(self, packed: Tensor, tokens: Tokens, pool: Tokens | None = None) -> Tensor:
-        """With `pool`, the mean of each of its sequences."""
         packed = packed + self._attend(self.norm1(packed), tokens)
         hidden = self.dropout(nn.functional.gelu(self.expand(self.norm2(packed))))
-        return add_projection(
-            packed, hidden, self.contract, self.dropout, pool.mean if pool else None
-        )
+        mean = pool.mean if pool else None
+        return add_projection(packed, hidden, self.contract, self.dropout, mean)
 
 
 def add_projection(
@@ -77,7 +78,8 @@ def add_projection(
     dropout: Dropout,
     mean: Callable[[Tensor], Tensor] | None,
 ) -> Tensor:
-    """The end of a feed-forward layer, and then its `mean`, if any."""
+    """Ends a feed-forward layer and takes any `mean`. Without dropout, the projection comes
+    last."""
     if mean and not dropout.active:  # the projection commutes with the mean
         return mean(residual) + projection(mean(hidden))
     total = residual + dropout(projection(hidden))

@@ -1,1 +1,1 @@
-"""Models that users write: finding their code, carrying it to workers, and running it."""
+"""Users' own models: finding their source, carrying it to workers, and importing it."""

@@ -1,10 +1,9 @@
-"""Running a model's stored source. Each version gets a package of its own, so that two versions
-in one process, and the user's own imports of the same files, never meet."""
+"""An importer for a model's stored source. Each version gets its own package, so it never clashes
+with another version in the process or with the user's own imports of the same files."""
 
 import builtins
 import linecache
 import sys
-from collections.abc import Sequence
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -61,21 +60,15 @@ class _Sources(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__spec__ and (file := module.__spec__.origin):
-            # Tracebacks show these lines, whatever has become of the file.
+            # Tracebacks show the stored lines, even if the file has changed since.
             text, shown = self._files[file], f"{self.package}/{file}"
             linecache.cache[shown] = (len(text), None, text.splitlines(keepends=True), shown)
-            vars(module).update(
-                __builtins__=vars(builtins) | {"__import__": self._import}, __file__=shown
-            )
+            hooked = vars(builtins) | {"__import__": self._import}
+            vars(module).update(__builtins__=hooked, __file__=shown)
             exec(compile(text, shown, "exec", dont_inherit=True), vars(module))
 
     def _import(
-        self,
-        name: str,
-        globals: Any = None,
-        locals: Any = None,
-        fromlist: Sequence[str] = (),
-        level: int = 0,
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         if level or (top := name.partition(".")[0]) not in self._own:
             return __import__(name, globals, locals, fromlist, level)

@@ -1,4 +1,4 @@
-"""What a config or a command can call a model by."""
+"""The names by which a config or a command can refer to a model."""
 
 import inspect
 import sys
@@ -11,7 +11,7 @@ from tgsweep.models.plugins.source import ModelSource, installed_models
 
 
 def model_reference(model: object) -> object:
-    """A class as `file.py:Class`, and anything else as it is."""
+    """Turns a class into `file.py:Class`, and returns anything else unchanged."""
     if not isinstance(model, type):
         return model
     name = model.__name__
@@ -27,7 +27,7 @@ def model_reference(model: object) -> object:
 
 
 def resolve(name: str, folder: Path) -> tuple[str, str | None]:
-    """The name with any path made absolute and, for a user's model, the id of its code."""
+    """Returns the name with any path made absolute and, for a user's model, its source's id."""
     if name in MODELS:
         return name, None
     file, _, attribute = name.rpartition(":")

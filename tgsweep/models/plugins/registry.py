@@ -11,7 +11,7 @@ def entry_of(model: str) -> Entry:
 
 
 def register(code: ModelSource) -> str:
-    """Runs a user's code, once, and returns the name that `entry_of` then knows it by."""
+    """Imports a user's model, once, and returns its name for `entry_of`."""
     if code.id not in _USER_MODELS:
         from tgsweep.models.plugins.user_models import load_user_model  # which imports PyTorch
 

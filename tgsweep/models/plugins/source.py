@@ -16,19 +16,20 @@ _MAX_BYTES = 5_000_000
 
 
 class ModelSource(Settings):
+    """The source files of a user's model, and the module and name of its class."""
+
     module: str
-    name: str  # of the class
-    files: dict[str, str]  # by path from the root of its imports: the module, and its own imports
-    installed: bool = False  # then it is imported as usual, and must match these files
+    name: str
+    files: dict[str, str]  # text by path from the import root: the module and what it imports
+    installed: bool = False  # if so, it is imported as usual and must match these files
 
     @classmethod
     def in_file(cls, path: Path, name: str) -> Self:
-        """With what it imports from its own folder or, inside a package, from that package's."""
+        """Reads a file, and the files that it imports from its folder or its package's folder."""
         if not path.is_file():
             guess = nearest(path.name, (other.name for other in path.parent.glob("*.py")))
-            raise InputError(
-                f"no such file: {path}" + (f"; did you mean {guess!r}?" if guess else "")
-            )
+            hint = f"; did you mean {guess!r}?" if guess else ""
+            raise InputError(f"no such file: {path}{hint}")
         if "." in path.stem:
             raise InputError(f"Python cannot import {path.name}; leave out the dots in its name")
         root = path.parent
@@ -47,7 +48,7 @@ class ModelSource(Settings):
 
     @cached_property
     def id(self) -> str:
-        """A trial's model. It holds no path, so that moving the files retrains nothing."""
+        """The model's name in a trial. It holds no path, so moving the files retrains nothing."""
         return f"{self.name}@{digest([self.module, self.name, self.files])}"
 
 
@@ -56,7 +57,7 @@ def installed_models() -> dict[str, EntryPoint]:
 
 
 def files_of(module: str) -> Iterator[str]:
-    """Where each part of a dotted name may be."""
+    """Yields the files that could define a dotted module name or one of its parents."""
     parts = module.split(".")
     for depth in range(1, len(parts) + 1):
         stem = "/".join(parts[:depth])
@@ -64,7 +65,7 @@ def files_of(module: str) -> Iterator[str]:
 
 
 def _closure(root: Path, module: str, package: str) -> dict[str, str]:
-    """The files under `root` that the module's import statements lead to, within any `package`."""
+    """Reads the files under `root` that the module's imports reach, within `package` if given."""
     files: dict[str, str] = {}
     pending = list(files_of(module))
     while pending:

@@ -1,7 +1,7 @@
-"""From a user's class to a catalogue entry, with what it leaves unsaid filled in."""
+"""Turns a user's model class into a catalogue entry, with defaults for what it leaves out."""
 
-import inspect
 import traceback
+from inspect import isabstract
 
 import torch
 from pydantic import ValidationError
@@ -23,11 +23,8 @@ def load_user_model(code: ModelSource) -> Entry:
         found = vars(run(code))
     except (Exception, SystemExit) as error:
         raise InputError(f"importing it raised {describe(error)}") from error
-    models = {
-        name: each
-        for name, each in found.items()
-        if isinstance(each, type) and issubclass(each, Model) and not inspect.isabstract(each)
-    }
+    classes = {name: each for name, each in found.items() if isinstance(each, type)}
+    models = {n: c for n, c in classes.items() if issubclass(c, Model) and not isabstract(c)}
     if code.name not in found:
         raise InputError(unknown("class", code.name, models))
     if code.name not in models:
@@ -36,21 +33,18 @@ def load_user_model(code: ModelSource) -> Entry:
     config = _config_of(model)
     defaults: dict[str, object] = {}
     if issubclass(config, PairwiseConfig) and model.scale == Model.scale:
-        defaults["scale"] = "logit"  # which is what it is trained to give
-    if "capturable" not in vars(model):  # a promise that a subclass has to make afresh
+        defaults["scale"] = "logit"  # binary cross-entropy trains logits
+    if "capturable" not in vars(model):  # a subclass must make this promise itself
         defaults["capturable"] = False
-    if "score" in vars(model):  # the parent's short cuts would stand for the parent's scores
-        defaults |= {
-            name: getattr(Model, name)
-            for name in ("tally", "shortlists", "score_grid")
-            if name not in vars(model)
-        }
+    if "score" in vars(model):  # inherited shortcuts would give the parent's scores
+        shortcuts = ("tally", "shortlists", "score_grid")
+        defaults |= {name: getattr(Model, name) for name in shortcuts if name not in vars(model)}
     model = type(model.__name__, (model,), defaults)
     return Entry(config, model, counts=model.tally is not Model.tally, code=code)
 
 
 def describe(error: BaseException) -> str:
-    """With the last line of the user's own code that it passed."""
+    """Formats an error on one line, with the last place in the user's code that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename.startswith("_tgsweep_")]
     where = f" ({own[-1].filename.partition('/')[2]}, line {own[-1].lineno})" if own else ""

@@ -1,4 +1,4 @@
-"""What the stream models share, and the two ways in which they score a pair.
+"""The stream models' base classes, one for each of the two ways to score a pair.
 
 All but TPNet compute DyGLib's functions (Yu et al., 2023), which often differ from the original
 papers. Departures common to all: ages are exact, where DyGLib rounds times to float32; and a node
@@ -26,6 +26,8 @@ _BLOCK_FLOATS = {"cpu": 2**24, "cuda": 2**29}
 
 
 class StreamModel(Model):
+    """A model with a time encoder, and an MLP head on the embeddings of a pair's endpoints."""
+
     scale = "logit"
     capturable = True
 
@@ -33,22 +35,22 @@ class StreamModel(Model):
         super().__init__(config, graph)
         self.width, self.edge_width = config.width_for(graph), config.edge_width_for(graph)
         self.time = TimeEncoder(graph, config.time_width, config.learn_time)
-        # An MLP on [source; destination], its first layer in two halves.
+        # The head's first layer, on [source; destination], is kept as two halves.
         self.head_source = narrowed_linear(self.width, self.width, 2 * self.width)
         self.head_destination = narrowed_linear(self.width, self.width, 2 * self.width, bias=False)
         self.head_out = nn.Linear(self.width, 1)
 
 
 class PairModel(StreamModel):
-    """Each endpoint's embedding depends on the other endpoint."""
+    """A stream model in which each endpoint's embedding depends on the other endpoint."""
 
     @abstractmethod
     def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
-        """`ends` [Q, 1 + C] has each source before its candidates, at `time` [Q]. `pairs` [P, 2]
-        are flat positions in it. Returns [2P, width]: a source's, then its destination's."""
+        """Embeds pairs as [2P, width], each source before its destination. `pairs` [P, 2] are flat
+        positions in `ends` [Q, 1 + C], which holds a source and its candidates at `time` [Q]."""
 
     def head_input(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
-        """[P, width]: what the head's hidden layer adds up."""
+        """Returns the head's hidden layer [P, width], before its activation."""
         both = self.embed_pairs(past, ends, time, pairs)
         return self.head_source(both[0::2]) + self.head_destination(both[1::2])
 
@@ -61,13 +63,13 @@ class PairModel(StreamModel):
 
 
 class EmbeddingModel(StreamModel):
-    """Embeds each distinct (node, time) once, so a snapshot's N² pairs take N embeddings."""
+    """A stream model that embeds each distinct (node, time) once: N embeddings serve N² pairs."""
 
     knows_role: ClassVar[bool] = False  # whether a source is embedded unlike a destination
 
     @abstractmethod
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
-        """[M] nodes, each with its own time and row of the past, as [M, width]."""
+        """Embeds [M] nodes, each with its own time and row of the past, as [M, width]."""
 
     def pairs_per_call(self) -> int:
         # Without a backward pass `score` bounds its own memory, and shares more in a large call.
@@ -102,15 +104,13 @@ class EmbeddingModel(StreamModel):
         destinations = embed(dst, False)
         alike = not self.knows_role and torch.equal(src, dst)
         sources = self.head_source(destinations if alike else embed(src, self.knows_role))
-        destinations, position = (
-            self.head_destination(destinations),
-            torch.arange(len(dst), device=dst.device),
-        )
+        destinations = self.head_destination(destinations)
+        position = torch.arange(len(dst), device=dst.device)
         for block in sources.split(self.rows_per_call()):
             yield self._pair(block, destinations, position.expand(len(block), -1))
 
     def _pair(self, source: Tensor, destination: Tensor, position: Tensor) -> Tensor:
-        """The rest of the head, for [Q, width] sources and their [Q, C] rows of `destination`."""
+        """Finishes the head for [Q, width] sources and their [Q, C] rows of `destination`."""
         floats = 4 * self.width * (1 + position.shape[1])
         hidden = (
             take(destination, others).add_(own[:, None]).relu_()  # [block, C, width]

@@ -38,17 +38,16 @@ class TreeLSTM(nn.Module):
             cell = cell.addcmul(forget.sigmoid(), take(above[1], parent))
         hidden = show.sigmoid() * cell.tanh()
 
-        weight, bias = (  # nothing to forget yet
-            torch.cat([each[: up.hidden_size], each[2 * up.hidden_size :]])
-            for each in (up.weight_ih, up.bias_ih + up.bias_hh)
-        )
+        size, stored = up.hidden_size, (up.weight_ih, up.bias_ih + up.bias_hh)
+        weight, bias = (torch.cat([x[:size], x[2 * size :]]) for x in stored)  # nothing to forget
         admit, content, show = nn.functional.linear(inputs, weight, bias).chunk(3, 1)
         reverse = show.sigmoid() * (admit.sigmoid() * content.tanh()).tanh()
         return join(hidden, reverse), (hidden, cell)
 
 
 class CAWN(PairModel):
-    """Encodes walks back in time, knowing a node only by where it occurs in both endpoints'."""
+    """An encoder of walks back in time, which knows a node only by its places in both endpoints'
+    walks. Walks share their beginnings, and identical walks are merged into one token."""
 
     config: CAWNConfig
 
@@ -80,14 +79,10 @@ class CAWN(PairModel):
             # The sum of the MLP over the two trees, with its last layer applied once.
             hidden = self.position[:2](tokens.pack(shares)).sum(1)
             position = self.position[2](hidden) + self.position[2].bias
-            entry = join(
-                past.node_features(tokens.pack(nodes[depth])),
-                self.time(
-                    tokens.pack(asked_at.expand_as(valid)), tokens.pack(take(level.time, side))
-                ),
-                tokens.pack(take(level.features, side)),
-                position,
-            )
+            features = past.node_features(tokens.pack(nodes[depth]))
+            now, then = tokens.pack(asked_at.expand_as(valid)), tokens.pack(take(level.time, side))
+            edges = tokens.pack(take(level.features, side))
+            entry = join(features, self.time(now, then), edges, position)
             by_entry, states[0] = self.entries(entry, states[0], parent)
             by_position, states[1] = self.positions(position, states[1], parent)
             walks.append(tokens.unpack(self.project(join(by_entry, by_position))))
@@ -106,7 +101,7 @@ class CAWN(PairModel):
         return tokens.mean(self.block(walks, tokens))
 
     def _grow(self, past: History, ends: Tensor, time: Tensor) -> list[Neighbors]:
-        """Each end's tree, as [ends, k**depth] entries per depth."""
+        """Samples each endpoint's tree of walks, as [ends, k**depth] entries per depth."""
         levels = [past.neighbors(ends, 0).led_by(ends, time[:, None]).flatten()]
         for _ in range(self.config.walk_length):
             nodes, then = levels[-1].node.flatten(), levels[-1].time.flatten()
@@ -115,19 +110,16 @@ class CAWN(PairModel):
         return levels
 
     def _shares(self, nodes: list[Tensor]) -> tuple[Tensor, ...]:
-        """[2P, k**depth, 2, depths] for each depth: the share of each depth of the source's and
-        of the destination's tree that the entry's node makes up."""
+        """Returns [2P, k**depth, 2, depths] for each depth: the share that an entry's node makes up
+        of each depth of the source's tree and of the destination's."""
         everyone = torch.cat(nodes, 1).view(len(nodes[0]) // 2, -1)  # [P, both trees]
-        shares = [
-            count_in(level[tree::2], everyone) / level.shape[1]
-            for tree in (0, 1)
-            for level in nodes
-        ]
+        trees = [level[side::2] for side in (0, 1) for level in nodes]
+        shares = [count_in(level, everyone) / level.shape[1] for level in trees]
         stacked = torch.stack(shares, -1).view(len(nodes[0]), -1, 2, len(nodes))
         return stacked.split([level.shape[1] for level in nodes], 1)
 
     def _last_entries(self, levels: list[Neighbors]) -> Tensor:  # [ends, walks]
-        """For each walk, its last real entry's position among all of the tree's."""
+        """Returns the position in the tree of each walk's last real entry."""
         last, start = torch.zeros_like(levels[0].node), 1
         for level in levels[1:]:
             own = start + torch.arange(level.node.shape[1], device=last.device)

@@ -16,31 +16,29 @@ from tgsweep.models.stream.base import PairModel
 class DyGFormer(PairModel):
     """A transformer over patches of both endpoints' contacts, and how often each contact recurs.
 
-    Departure from DyGLib: padding is not masked, so there a score depends on the longest sequence
-    in its batch. Here every sequence is padded to the full length, unless `padding` is `batch`.
+    Departure: DyGLib does not mask padding, so its score depends on the longest sequence in the
+    batch. Here every sequence is padded to the full length, unless `padding` is `batch`.
+    Without dropout, the identical padding patches are merged into one weighted token.
     """
 
     config: DyGFormerConfig
 
     def __init__(self, config: DyGFormerConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        patch, channel = config.patch, config.channel_width
+        patch, channel, layers = config.patch, config.channel_width, range(config.layers)
         self.recurrence = mlp(1, channel)
         self.from_node = narrowed_linear(patch * graph.node_features, channel, patch * self.width)
-        self.from_edge = narrowed_linear(
-            patch * graph.edge_features, channel, patch * self.edge_width
-        )
+        edge_inputs = patch * graph.edge_features
+        self.from_edge = narrowed_linear(edge_inputs, channel, patch * self.edge_width)
         self.from_time = nn.Linear(patch * config.time_width, channel)
         self.from_recurrence = nn.Linear(patch * channel, channel)
-        self.blocks = nn.ModuleList(
-            PreNormBlock(4 * channel, config.heads, config.dropout) for _ in range(config.layers)
-        )
+        blocks = (PreNormBlock(4 * channel, config.heads, config.dropout) for _ in layers)
+        self.blocks = nn.ModuleList(blocks)
         self.out = nn.Linear(4 * channel, self.width)
         tokens = 2 * config.length // patch
         inputs = patch * (graph.node_features + graph.edge_features + 3 * config.time_width)
-        self.floats_per_pair = tokens * (
-            inputs + config.layers * (100 * channel + 3 * config.heads * tokens)
-        )
+        per_layer = 100 * channel + 3 * config.heads * tokens
+        self.floats_per_pair = tokens * (inputs + config.layers * per_layer)
 
     def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
         length, patch = self.config.length, self.config.patch
@@ -63,14 +61,13 @@ class DyGFormer(PairModel):
         counts = [count_in(part, both).view_as(node) * valid for part in both.chunk(2, 1)]
         cell = patches(cell)
         ages = self.time(seen.time[cell // length, 0], seen.time.flatten()[cell])
+        ages = ages * patches(valid)[..., None]
+        recurrence = take(table, patches(counts[0])) + take(table, patches(counts[1]))
         channels = (
             (self.from_node, past.node_features(patches(node))),
             (self.from_edge, take(seen.features.flatten(0, 1), cell)),
-            (self.from_time, ages * patches(valid)[..., None]),
-            (
-                self.from_recurrence,
-                take(table, patches(counts[0])) + take(table, patches(counts[1])),
-            ),
+            (self.from_time, ages),
+            (self.from_recurrence, recurrence),
         )
         packed = torch.cat([layer(inputs.flatten(1)) for layer, inputs in channels], 1)
         return self.out(apart.in_groups(self._encode, packed, together=2))
@@ -82,7 +79,7 @@ class DyGFormer(PairModel):
         return packed
 
     def _token_weights(self, real: Tensor, most: int) -> Tensor:
-        """`real` [2P, 1] tokens hold a contact. The first of the rest stands for them all."""
+        """Weighs the `real` [2P, 1] tokens 1 each, and lets the next stand for all the padding."""
         token = torch.arange(most, device=real.device)
         total = torch.full_like(real, most)
         if self.config.padding == "batch":  # sources and destinations apart

@@ -17,7 +17,7 @@ from tgsweep.models.stream.base import EmbeddingModel
 
 
 class MixerLayer(nn.Module):
-    """An MLP across the neighbour slots, then one across the channels."""
+    """An MLP-Mixer layer: an MLP across the neighbour slots, then one across the channels."""
 
     def __init__(self, slots: int, channels: int, dropout: float) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class MixerLayer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, rows: Tensor, pool: bool) -> Tensor:
-        """[M, K, channels] to the same, or with `pool` to its mean over the slots."""
+        """Mixes [M, K, channels] rows, and with `pool` averages them over the slots."""
         hidden = self.dropout(nn.functional.gelu(self.slot_in(self.slot_norm(rows.mT))))
         rows = rows + self.dropout(self.slot_out(hidden)).mT
         hidden = self.dropout(nn.functional.gelu(self.channel_in(self.channel_norm(rows))))
@@ -39,23 +39,19 @@ class MixerLayer(nn.Module):
 
 
 class GraphMixer(EmbeddingModel):
-    """Mixes the ages and features of a node's events, ignoring who they were with."""
+    """An MLP-Mixer over the ages and features of a node's events, ignoring who they were with."""
 
     config: GraphMixerConfig
 
     def __init__(self, config: GraphMixerConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        channels, time_width = self.edge_width, config.time_width
+        channels, time_width, slots = self.edge_width, config.time_width, config.neighbors
         self.sampler = NeighborSampler(config, graph)
-        self.project = narrowed_linear(
-            graph.edge_features + time_width, channels, fan_in=channels + time_width
-        )
-        self.layers = nn.ModuleList(
-            MixerLayer(config.neighbors, channels, config.dropout) for _ in range(config.layers)
-        )
-        self.out = narrowed_linear(
-            channels + graph.node_features, self.width, fan_in=channels + self.width
-        )
+        inputs, outputs = graph.edge_features + time_width, channels + graph.node_features
+        self.project = narrowed_linear(inputs, channels, fan_in=channels + time_width)
+        layers = (MixerLayer(slots, channels, config.dropout) for _ in range(config.layers))
+        self.layers = nn.ModuleList(layers)
+        self.out = narrowed_linear(outputs, self.width, fan_in=channels + self.width)
         self.floats_per_pair = config.layers * config.neighbors * 20 * channels
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
@@ -70,8 +66,6 @@ class GraphMixer(EmbeddingModel):
         features = past.node_features(nodes)
         if self.graph.node_features:
             count = self.config.feature_neighbors
-            # DyGLib divides the mean by the count once more.
-            features = (
-                features + past.mean_neighbor_features(nodes, count, self.sampler.draw) / count
-            )
+            mean = past.mean_neighbor_features(nodes, count, self.sampler.draw)
+            features = features + mean / count  # DyGLib divides the mean by the count once more
         return self.out(join(take(rows, place), features))

@@ -1,4 +1,4 @@
-"""The three models with a memory per node.
+"""TGN, DyRep and JODIE, the models with a memory per node.
 
 Departure from DyGLib, under the strict protocol: memory takes in whole timestamps, so it never
 holds an event from a query's own.
@@ -20,6 +20,8 @@ from tgsweep.models.stream.base import EmbeddingModel
 
 
 class MemoryModel(EmbeddingModel):
+    """A stream model that keeps a recurrent memory for each node."""
+
     def __init__(self, config: StreamConfig, graph: GraphInfo, gated: bool) -> None:
         super().__init__(config, graph)
         self.memory = Memory(graph, self.width, config.time_width, gated)
@@ -39,27 +41,24 @@ class MemoryModel(EmbeddingModel):
         kept = kept[one_each]
         nodes, event, other = ends[kept], kept % size, (kept + size) % (2 * size)
         time, state = events.time[event], self.memory.read(nodes)
-        message = [
-            state,
-            self._partner(past.select(event), ends[other], time, take(state, place[other])),
-            self.time(time, self.memory.updated[nodes]),
-            take(events.features, event),
-        ]
+        partner = self._partner(past.select(event), ends[other], time, take(state, place[other]))
+        age = self.time(time, self.memory.updated[nodes])
+        message = [state, partner, age, take(events.features, event)]
         # With fixed shapes a node has several rows, which dropout could make differ.
         self.memory.write(nodes, take(torch.cat(message, 1), place[kept]), time)
 
     def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
-        """What a message says about the other endpoint."""
+        """Returns the part of a message that describes the other endpoint."""
         return state
 
     def _states(self, past: History, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """A table, and each node's row in it."""
+        """Returns a table of memory states, and each node's row in it."""
         needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
         return self.memory.read(needed), row
 
 
 class AttendingModel(MemoryModel):
-    """Adds attention over a node's neighbours, each given as its memory plus its features."""
+    """A memory model with attention over a node's neighbours, each as its memory plus features."""
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo, gated: bool) -> None:
         super().__init__(config, graph, gated)
@@ -76,7 +75,7 @@ class AttendingModel(MemoryModel):
 
 
 class TGN(AttendingModel):
-    """Attention over the neighbours' memories (Rossi et al., 2020)."""
+    """TGN (Rossi et al., 2020) embeds a node by attention over its neighbours' memories."""
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph, gated=True)
@@ -87,7 +86,7 @@ class TGN(AttendingModel):
 
 
 class DyRep(AttendingModel):
-    """The memory itself, fed by attention over the partner's neighbours (Trivedi et al., 2019).
+    """DyRep (Trivedi et al., 2019) feeds a node's memory by attention on its partner's neighbours.
 
     As in DyGLib, that attention only enters stored messages, and so never learns.
     """
@@ -103,7 +102,7 @@ class DyRep(AttendingModel):
 
 
 class JODIE(MemoryModel):
-    """The memory, drifting with the time since its last update (Kumar et al., 2019).
+    """JODIE (Kumar et al., 2019) lets a node's memory drift with the time since its last update.
 
     Departure from DyGLib: where all training gaps are equal they are not scaled, instead of being
     divided by zero.

@@ -18,7 +18,7 @@ from tgsweep.models.stream.base import PairModel
 
 
 class TCL(PairModel):
-    """Each endpoint's contacts attend to each other, then to the other endpoint's."""
+    """A transformer in which an endpoint's contacts attend to each other, then to the other's."""
 
     def __init__(self, config: TCLConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
@@ -28,28 +28,22 @@ class TCL(PairModel):
         self.from_edge = narrowed_linear(graph.edge_features, width, self.edge_width)
         self.from_time = nn.Linear(config.time_width, width)
         self.slot = nn.Embedding(length, width)
-        self.blocks = nn.ModuleList(
-            PostNormBlock(width, config.heads, config.dropout) for _ in range(config.layers)
-        )
+        blocks = (PostNormBlock(width, config.heads, config.dropout) for _ in range(config.layers))
+        self.blocks = nn.ModuleList(blocks)
         self.out = nn.Linear(width, width)
-        self.floats_per_pair = (
-            (4 * config.layers - 2) * length * (24 * width + 3 * config.heads * length)
-        )
+        per_token = 24 * width + 3 * config.heads * length
+        self.floats_per_pair = (4 * config.layers - 2) * length * per_token
 
     def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
         seen = self.sampler(past, ends).led_by(ends, time[:, None]).flatten()  # [ends, 1 + K]
         alone = Tokens(seen.valid, past.fixed_shapes)
         slot = torch.arange(seen.node.shape[1], device=ends.device).expand_as(seen.node)
-        inputs = join(
-            past.node_features(alone.pack(seen.node)),
-            alone.pack(seen.features),
-            self.time(alone.pack(seen.time[:, :1].expand_as(seen.time)), alone.pack(seen.time)),
-        )
+        ages = self.time(alone.pack(seen.time[:, :1].expand_as(seen.time)), alone.pack(seen.time))
+        inputs = join(past.node_features(alone.pack(seen.node)), alone.pack(seen.features), ages)
         layers = (self.from_node, self.from_edge, self.from_time)
         weight, bias = join(*(each.weight for each in layers)), sum(each.bias for each in layers)
-        packed = nn.functional.linear(inputs, weight) + take(
-            self.slot.weight + bias, alone.pack(slot)
-        )
+        packed = nn.functional.linear(inputs, weight)
+        packed = packed + take(self.slot.weight + bias, alone.pack(slot))
 
         # The first attention does not involve the partner, so a source's serves all its pairs.
         packed = alone.in_groups(self.blocks[0], packed, pooled=False)

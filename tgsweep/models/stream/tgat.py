@@ -11,7 +11,7 @@ from tgsweep.models.stream.base import EmbeddingModel
 
 
 class TGAT(EmbeddingModel):
-    """Attention over neighbours, and over theirs at the time of each contact."""
+    """A model that attends to a node's neighbours, and to theirs at the time of each contact."""
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)

@@ -21,7 +21,7 @@ from tgsweep.models.stream.graphmixer import MixerLayer
 
 
 class TPNet(PairModel):
-    """Mixes each endpoint's contacts, described by the walks that they share with both."""
+    """An MLP-Mixer over each endpoint's contacts, described by the walks they share with both."""
 
     config: TPNetConfig
 
@@ -31,9 +31,8 @@ class TPNet(PairModel):
         self.sampler = NeighborSampler(config, graph)
         self.projections = WalkProjections(graph, config.walk_length, config.projection_width)
         # GELU, as in the mixer: with a ReLU for every contact, rounding soon changes the training.
-        self.relate = nn.Sequential(
-            nn.Linear(3 * lengths**2, relative), nn.GELU(), nn.Linear(relative, relative)
-        )
+        products = nn.Linear(3 * lengths**2, relative)
+        self.relate = nn.Sequential(products, nn.GELU(), nn.Linear(relative, relative))
         # An MLP on a contact, its first layer split by whether the other endpoint matters.
         own = graph.node_features + graph.edge_features + config.time_width + relative
         fan_in = width + self.edge_width + config.time_width + 2 * relative
@@ -42,9 +41,8 @@ class TPNet(PairModel):
         self.project = nn.Sequential(nn.GELU(), nn.Linear(width, width))
         # Zeros would have no variance, and the mixer's norms would then magnify their rounding.
         self.padding = nn.Parameter(torch.randn(config.neighbors, width) * width**-0.5)
-        self.layers = nn.ModuleList(
-            MixerLayer(config.neighbors, width, config.dropout) for _ in range(config.layers)
-        )
+        layers = (MixerLayer(config.neighbors, width, config.dropout) for _ in range(config.layers))
+        self.layers = nn.ModuleList(layers)
         self.head_pair = narrowed_linear(relative, width, 2 * width + relative, bias=False)
         per_contact = (20 * config.layers + 4) * width + 3 * lengths * config.projection_width
         self.floats_per_pair = 2 * config.neighbors * (per_contact + 6 * relative)
@@ -62,11 +60,8 @@ class TPNet(PairModel):
     def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
         recent = self.sampler(past, ends)  # [Q, 1 + C, K]
         contacts, walks = self._walks(past, recent.node), self._walks(past, ends[..., None])
-        described = join(
-            past.node_features(recent.node),
-            recent.features,
-            self.time(time[:, None, None], recent.time),
-        )
+        ages = self.time(time[:, None, None], recent.time)
+        described = join(past.node_features(recent.node), recent.features, ages)
         alone = self.from_own(join(described.flatten(0, 1), self._relative(contacts, walks)))
         own, other = pairs.flatten(), pairs.flip(1).flatten()
         across = self._relative(take(contacts, own), take(walks, other))
@@ -82,11 +77,11 @@ class TPNet(PairModel):
         return super().head_input(past, ends, time, pairs) + pair
 
     def _walks(self, past: History, nodes: Tensor) -> Tensor:
-        """[Q, 1 + C, K] to [ends, K, lengths, D]. Under frozen history they stop decaying."""
+        """Reads [Q, 1 + C, K] nodes as [ends, K, lengths, D]. Frozen history stops their decay."""
         return self.projections.read(nodes, past.until[:, None, None]).flatten(0, 1)
 
     def _relative(self, nodes: Tensor, anchor: Tensor) -> Tensor:
-        """[M, K, lengths, D] against [M, 1, lengths, D], as [M, K, position_width]."""
+        """Encodes [M, K, lengths, D] against [M, 1, lengths, D], as [M, K, position_width]."""
         own = nodes @ nodes.mT
         across = (nodes.flatten(1, 2) @ anchor[:, 0].mT).view_as(own)
         products = torch.cat([own, across, (anchor @ anchor.mT).expand_as(own)], -1).flatten(2)

@@ -1,4 +1,4 @@
-"""The base of the forecasters that score every entity at once."""
+"""The base classes of the forecasters, which score every entity at once."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,12 +12,15 @@ from tgsweep.graph.queries import Queries
 from tgsweep.models.base import Model
 
 _SCORES_PER_CALL = 2**23
+States = tuple[Tensor, Tensor]  # of the entities, and of the relations
 
 
 class Forecaster(Model):
+    """A model that scores all entities for a query, and then picks out the candidates."""
+
     @abstractmethod
     def score_all(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tensor:
-        """[Q, N], always in evaluation mode: training goes through `loss`."""
+        """Returns [Q, N] scores, always in evaluation mode: training goes through `loss`."""
 
     def pairs_per_call(self) -> int:
         return 2**62  # one candidate costs as much as all, so rows are divided here
@@ -30,33 +33,30 @@ class Forecaster(Model):
         size, training = len(queries.src), self.training
         block = size if self.sees_batch else self.rows_per_call()
         self.eval()
-        parts = [
-            self.score_all(
-                past.select(rows), queries.src[rows], queries.rel[rows], queries.time[rows]
-            ).gather(1, queries.candidates[rows])
-            for rows in (slice(start, start + block) for start in range(0, size, block))
-        ]
+        parts = []
+        for rows in (slice(start, start + block) for start in range(0, size, block)):
+            asked = (queries.src[rows], queries.rel[rows], queries.time[rows])
+            nodes = queries.candidates[rows]
+            parts.append(self.score_all(past.select(rows), *asked).gather(1, nodes))
         self.train(training)
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class SnapshotForecaster(Forecaster):
-    """Evolves every entity through the last few snapshots, afresh for each timestamp."""
+    """A forecaster that evolves every entity through the last few snapshots before a timestamp."""
 
     whole_timestamps = True
 
     def each_window(
-        self,
-        windows: Iterator[tuple[Tensor, list[Snapshot]]],
-        evolve: Callable[[Tensor, list[Snapshot]], tuple[Tensor, Tensor]],
-    ) -> Iterator[tuple[Tensor, tuple[Tensor, Tensor]]]:
-        """Each window's rows, with what `evolve` gives for all entities: their states, and the
-        relations'. It is handed some entities, and snapshots that number them in that order.
+        self, past: History, length: int, evolve: Callable[[Tensor, list[Snapshot]], States]
+    ) -> Iterator[tuple[Tensor, States]]:
+        """Yields the rows that share a past, and all states after its last `length` snapshots.
 
-        Without dropout, an entity that a window does not touch ends alike in every window.
+        `evolve` gets some entities, and snapshots that number them in that order. Without dropout,
+        an entity that a window does not touch ends alike in every window, so it is evolved once.
         """
         untouched: dict[int, Tensor] = {}  # by the window's length
-        for rows, window in windows:
+        for rows, window in past.facts().windows(length):
             nothing = rows[:0]
             if len(window) not in untouched:
                 everyone = torch.arange(self.graph.nodes, device=rows.device)

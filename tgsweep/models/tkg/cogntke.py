@@ -27,7 +27,7 @@ _QUERIES_PER_BLOCK = 128  # whose subgraphs are listed at once
 
 
 class _Hop(NamedTuple):
-    """Edges from the members so far to the next ones. Both are in order of their query."""
+    """The edges of one hop of the queries' subgraphs. Their members are in order of query."""
 
     source: Tensor  # [E], a member
     target: Tensor  # [E], a member after this hop
@@ -42,12 +42,8 @@ class _Layer(nn.Module):
         super().__init__()
         width, attention = config.width, config.attention_width
         self.relations = nn.Parameter(torch.randn(kinds, width))
-        self.timed = nn.Sequential(
-            nn.Linear(width + config.time_width, width),
-            nn.LeakyReLU(),
-            nn.Linear(width, width),
-            nn.LeakyReLU(),
-        )
+        hidden = nn.Linear(width + config.time_width, width)
+        self.timed = nn.Sequential(hidden, nn.LeakyReLU(), nn.Linear(width, width), nn.LeakyReLU())
         self.gate = nn.Linear(3 * width, 2 * width)
         self.candidate = nn.Linear(2 * width, width)
         self.of_state = nn.Linear(width, attention, bias=False)
@@ -60,8 +56,8 @@ class _Layer(nn.Module):
         self.register_buffer("frequencies", 10_000.0**-exponent, persistent=False)
 
     def forward(self, hop: _Hop, state: Tensor | None, row: Tensor, asked: Tensor) -> Tensor:
-        """`state` [V, D] and `row` [V] are the members'; None is zero. Every linear map is applied
-        once to each kind of edge, query and member, and only one product is left for each edge."""
+        """Passes messages from members with a `state` [V, D] (None is zero) and a `row` [V]. Linear
+        maps run once per edge kind, query and member, which leaves one product for each edge."""
         width, query = self.output.in_features, take(self.relations, asked)
         kinds, kind = hop.kind.unique(return_inverse=True)
         edge = self._describe(kinds)
@@ -98,13 +94,14 @@ class _Layer(nn.Module):
 
 
 class CognTKE(Forecaster):
+    """A forecaster that passes messages along a subgraph grown from each query's subject."""
+
     config: CognTKEConfig
 
     def __init__(self, config: CognTKEConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
-        self.layers = nn.ModuleList(
-            _Layer(config, graph.directions + 1) for _ in range(config.layers)
-        )
+        kinds = graph.directions + 1  # with the self-loop
+        self.layers = nn.ModuleList(_Layer(config, kinds) for _ in range(config.layers))
         self.dropout = Dropout(config.dropout)
         self.cell = nn.GRUCell(config.width, config.width)
         self.final = nn.Linear(config.width, 1, bias=False)
@@ -119,7 +116,7 @@ class CognTKE(Forecaster):
     def _blocks(
         self, past: History, src: Tensor, rel: Tensor, time: Tensor
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Consecutive rows, and their scores."""
+        """Yields blocks of consecutive rows, with their scores."""
         facts, limit = past.facts(), _EDGES_PER_BLOCK[src.device.type]
         now = facts.seen + (time - past.until) // self.graph.step  # in snapshots
         for batch in torch.arange(len(src), device=src.device).split(_QUERIES_PER_BLOCK):
@@ -155,12 +152,11 @@ class CognTKE(Forecaster):
     def _reason(self, hops: list[_Hop], asked: Tensor) -> Tensor:
         state, row = None, torch.arange(len(asked), device=asked.device)
         for layer, hop in zip(self.layers, hops, strict=True):
-            heard = self.dropout(layer(hop, state, row, asked))
-            given = linear(heard, self.cell.weight_ih, self.cell.bias_ih)
-            fresh = heard.new_zeros(1, heard.shape[1])
-            before = (
-                fresh if state is None else torch.zeros_like(heard).index_copy_(0, hop.loops, state)
-            )
+            received = self.dropout(layer(hop, state, row, asked))
+            given = linear(received, self.cell.weight_ih, self.cell.bias_ih)
+            before = received.new_zeros(1 if state is None else len(received), received.shape[1])
+            if state is not None:
+                before.index_copy_(0, hop.loops, state)
             state, row = gru_update(self.cell, given, before), hop.row
         assert state is not None
         scores = state.new_zeros(len(asked), self.graph.nodes)  # also in the loss, where unreached
@@ -168,24 +164,15 @@ class CognTKE(Forecaster):
 
 
 def _cut(hops: list[_Hop], start: int, stop: int) -> list[_Hop]:
-    """The subgraphs of queries `start` to `stop`, numbered afresh."""
+    """Cuts out the subgraphs of queries `start` to `stop`, and renumbers them from 0."""
     queries = bounds = hops[0].row.new_tensor([start, stop])
     parts = []
     for hop in hops:
         following = torch.searchsorted(hop.row, queries)
-        edges, before, after = (
-            slice(*each.tolist())
-            for each in (torch.searchsorted(hop.source, bounds), bounds, following)
-        )
-        parts.append(
-            _Hop(
-                hop.source[edges] - before.start,
-                hop.target[edges] - after.start,
-                hop.kind[edges],
-                hop.loops[before] - after.start,
-                hop.row[after] - start,
-                hop.node[after],
-            )
-        )
+        spans = (torch.searchsorted(hop.source, bounds), bounds, following)
+        edges, before, after = (slice(*each.tolist()) for each in spans)
+        source, target = hop.source[edges] - before.start, hop.target[edges] - after.start
+        loops, row = hop.loops[before] - after.start, hop.row[after] - start
+        parts.append(_Hop(source, target, hop.kind[edges], loops, row, hop.node[after]))
         bounds = following
     return parts

@@ -16,13 +16,17 @@ Snapshots = Annotated[int, Field(ge=1, le=1000)]
 
 
 class RecurrencyConfig(ModelConfig):
-    select: bool = True  # decay and alpha for each relation, on validation
+    """The parameters of the Recurrency Baseline."""
+
+    select: bool = True  # choose decay and alpha for each relation, on validation
     decay: Decay = 0.1  # where they are not selected
     alpha: Share = 0.99999
     window: Steps | None = None
 
 
 class TLogicConfig(ModelConfig):
+    """The parameters of TLogic."""
+
     seeded: ClassVar[bool] = True
     search_space: ClassVar[Space] = {
         "walks": (10, 100, 200),
@@ -52,6 +56,8 @@ class TLogicConfig(ModelConfig):
 
 
 class REGCNConfig(OwnLossConfig):
+    """The parameters of RE-GCN."""
+
     search_space: ClassVar[Space] = {"layers": (1, 2), "history": (1, 2, 3, 4, 5, 10, 15)}
 
     weight_decay: NonNegativeFloat = 1e-5
@@ -71,6 +77,8 @@ class REGCNConfig(OwnLossConfig):
 
 
 class DiMNetConfig(OwnLossConfig):
+    """The parameters of DiMNet."""
+
     search_space: ClassVar[Space] = {"history": (2, 5, 10), "layers": (1, 3), "heads": (1, 4)}
 
     weight_decay: NonNegativeFloat = 1e-4
@@ -89,6 +97,8 @@ class DiMNetConfig(OwnLossConfig):
 
 
 class TimeTravelerConfig(OwnLossConfig):
+    """The parameters of TimeTraveler."""
+
     batching: ClassVar[str] = "shuffled events"
     skipped_timestamps: ClassVar[int] = 0
     search_space: ClassVar[Space] = {"actions": (30, 50, 60)}
@@ -97,7 +107,7 @@ class TimeTravelerConfig(OwnLossConfig):
     clip: PositiveFloat = 10.0
     batch_size: PositiveInt = 512
     width: Width = 100  # of relations, the state and the policy's hidden layer
-    entity_width: Width = 80  # with the time's
+    entity_width: Width = 80  # includes time_width
     time_width: Width = 20
     steps: int = Field(3, ge=1, le=16)
     actions: int = Field(50, ge=2, le=4096)
@@ -118,6 +128,8 @@ class TimeTravelerConfig(OwnLossConfig):
 
 
 class CognTKEConfig(OwnLossConfig):
+    """The parameters of CognTKE."""
+
     batching: ClassVar[str] = "timestamps in order"
     skipped_timestamps: ClassVar[int] = 3
 

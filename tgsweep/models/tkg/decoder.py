@@ -10,6 +10,8 @@ SLOPE = 11 / 48  # both references call RReLU in its non-random mode, in trainin
 
 
 class ConvTransE(nn.Module):
+    """A convolution over two stacked embeddings, projected back to their width."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.input_norm = nn.BatchNorm1d(2)
@@ -29,8 +31,8 @@ class ConvTransE(nn.Module):
         return (hidden if self.training and len(hidden) == 1 else self.output_norm(hidden)).relu()
 
     def _normalised_kernels(self, patches: Tensor) -> Tensor:  # [Q, 6, D] -> [channels, 7]
-        """The convolution and its batch norm as one map. The norm's statistics follow from those
-        of the six inputs, so the 50 channels are written once and never read for them."""
+        """Folds the batch norm into the convolution. The norm's statistics follow from those of the
+        six inputs, so the 50 channels are written once and never read for them."""
         norm, weight, bias = self.conv_norm, self.conv.weight.flatten(1), self.conv.bias
         mean, variance = norm.running_mean, norm.running_var
         assert bias is not None

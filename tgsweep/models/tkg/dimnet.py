@@ -33,15 +33,16 @@ _GUESSES_KEPT = 2**16  # for the backward pass: over 1 GB at the default size
 
 
 class State(NamedTuple):
+    """The entities' state between two snapshots."""
+
     start: Tensor  # [N, D]
     layers: list[Tensor]  # [N, D] each
-    # [1, D] zeros until a snapshot has been seen.
-    stable: Tensor
-    changing: Tensor
+    stable: Tensor  # [N, D], or [1, D] zeros until a snapshot has been seen
+    changing: Tensor  # likewise
 
 
 class Idle(NamedTuple):
-    """A layer's values for every node, as they are if the node has no edge. All are [N, D]."""
+    """A layer's values [N, D] for every node, computed as if the node had no edge."""
 
     old: Tensor
     carried: Tensor
@@ -70,7 +71,7 @@ class _Layer(nn.Module):
         return Idle(old, carried, gate, combined, self._update(result, given, old, gate))
 
     def forward(self, given: Tensor, idle: Idle, relations: Tensor, inbox: Inbox) -> Tensor:
-        """For the inbox's nodes."""
+        """Returns the layer's output for the inbox's nodes."""
         old, carried, gate = (take(each, inbox.nodes) for each in idle[:3])
         result = self.convolution(idle.input, carried.add_(given), relations, inbox)
         return self._update(result, given, old, gate)
@@ -80,6 +81,8 @@ class _Layer(nn.Module):
 
 
 class DiMNet(SnapshotForecaster):
+    """A snapshot forecaster that separates stable from changing factors, and decodes twice."""
+
     config: DiMNetConfig
 
     def __init__(self, config: DiMNetConfig, graph: GraphInfo) -> None:
@@ -111,8 +114,7 @@ class DiMNet(SnapshotForecaster):
             parts = torch.broadcast_tensors(state.stable, state.changing, *state.layers)
             return torch.stack(parts, 1), relations
 
-        windows = past.facts().windows(self.config.history)
-        for rows, (states, relations) in self.each_window(windows, stacked):
+        for rows, (states, relations) in self.each_window(past, self.config.history, stacked):
             stable, changing, *layers = states.transpose(0, 1).contiguous()
             common = self.prepare(State(self.entities, layers, stable, changing))
             parts = rows.split(block)
@@ -129,18 +131,16 @@ class DiMNet(SnapshotForecaster):
         yield cross_entropy(scores, batch.dst) + self.auxiliary_loss(stable)
 
     def encode(self, start: Tensor, window: list[Snapshot]) -> tuple[State, Tensor, list[Tensor]]:
-        """The state after the window, its relation vectors, and each snapshot's stable factor."""
+        """Returns the state after the window, its relation vectors, and each stable factor."""
         window = [self._without_repeats(edges) for edges in window]
         relations, nothing = self._relate(window), self.loop.new_zeros(1, self.config.width)
         state, stable = State(start, [start] * len(self.layers), nothing, nothing), []
         for place, edges in enumerate(window):
-            evolved = self._evolve(
-                common := self.prepare(state), relations, Inbox.of(edges, self.graph.nodes)
-            )
-            layers = [
-                idle.output.index_copy(0, edges.active, active)
-                for idle, active in zip(common.layers, evolved, strict=True)
-            ]
+            common = self.prepare(state)
+            inbox = Inbox.together(edges.src, edges.rel, edges.dst[:, None], self.graph.nodes)
+            evolved = self._evolve(common, relations, inbox)
+            pairs = zip(common.layers, evolved, strict=True)
+            layers = [idle.output.index_copy(0, edges.active, active) for idle, active in pairs]
             state = self._disentangle(state, layers, window[place - 1] if place else None)
             stable.append(state.stable)
         return state, relations, stable
@@ -157,7 +157,7 @@ class DiMNet(SnapshotForecaster):
     def decode(
         self, common: Common, relations: Tensor, src: Tensor, rel: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The [Q, N] scores of both passes."""
+        """Returns the [Q, N] scores of both passes."""
         asked, size, last = take(self.relations, rel), self.graph.nodes, common.layers[-1]
         with torch.no_grad():
             entities = last.old.tanh()
@@ -175,16 +175,10 @@ class DiMNet(SnapshotForecaster):
         if guesses.numel() <= _GUESSES_KEPT:
             active = second_pass(src, rel, guesses)
         else:  # worked out again in the backward pass, a block at a time
-            parts = (
-                each.split(-(-_GUESSES_PER_BLOCK // guesses.shape[1]))
-                for each in (src, rel, guesses)
-            )
-            active = torch.cat(
-                [
-                    checkpoint(second_pass, *part, use_reentrant=False)
-                    for part in zip(*parts, strict=True)
-                ]
-            )
+            block = -(-_GUESSES_PER_BLOCK // guesses.shape[1])
+            parts = zip(*(each.split(block) for each in (src, rel, guesses)), strict=True)
+            outputs = (checkpoint(second_pass, *part, use_reentrant=False) for part in parts)
+            active = torch.cat(list(outputs))
         idle = last.output.tanh()
         decoded = self.decoder(Inbox.apart(src, rel, guesses, size).senders(idle, active), asked)
         guessed = active.unflatten(0, guesses.shape) @ decoded[:, :, None]
@@ -201,15 +195,14 @@ class DiMNet(SnapshotForecaster):
         return Snapshot.of(keys % size, keys // size % kinds, keys // size // kinds)
 
     def _relate(self, window: list[Snapshot]) -> Tensor:
-        """Each relation's vector, with those of the relations that share its entities."""
+        """Mixes each relation's vector with those of the relations that share its entities."""
         kinds = self.graph.directions
         shared = self.loop.new_zeros(kinds, kinds)
         if window and len(window[0].src):
             src, rel = (torch.cat(column) for column in list(zip(*window, strict=True))[:2])
             subjects, subject = src.unique(return_inverse=True)
-            counts = (
-                (subject * kinds + rel).bincount(minlength=len(subjects) * kinds).view(-1, kinds)
-            )
+            counts = (subject * kinds + rel).bincount(minlength=len(subjects) * kinds)
+            counts = counts.view(-1, kinds)
             shares = counts / counts.sum(1, keepdim=True)
             # An entity is a fact's object exactly when it is the subject of its inverse.
             shared = shares.T @ shares
@@ -220,18 +213,16 @@ class DiMNet(SnapshotForecaster):
         return self.relations + self.dropout(leaky_relu(self.relation_norm(mixed), SLOPE))
 
     def _evolve(self, common: Common, relations: Tensor, inbox: Inbox) -> list[Tensor]:
-        """The new state of the inbox's nodes, by layer."""
-        heard = inbox.add_mean(take(common.hidden, inbox.nodes), self.relation_input(relations))
-        evolved = [unit(self.input(heard.relu_()))]
+        """Returns the new state of the inbox's nodes, by layer."""
+        hidden = inbox.add_mean(take(common.hidden, inbox.nodes), self.relation_input(relations))
+        evolved = [unit(self.input(hidden.relu_()))]
         for layer, idle in zip(self.layers, common.layers, strict=True):
             evolved.append(layer(evolved[-1], idle, relations, inbox))
         return evolved[1:]
 
     def _disentangle(self, state: State, layers: list[Tensor], edges: Snapshot | None) -> State:
         old, new, cell = state.layers[-1], layers[-1], self.cell
-        stable = changing = values = self.value(
-            old
-        )  # all that a node with only its loop attends to
+        stable = changing = values = self.value(old)  # a node without edges attends only to itself
         if edges and len(edges.src):
             size, heads = len(edges.active), self.config.heads
             src, dst = torch.cat([edges.src, edges.active]), torch.cat([edges.dst, edges.active])
@@ -240,10 +231,10 @@ class DiMNet(SnapshotForecaster):
             query = self.query(torch.cat([take(new, dst), kinds], 1)).unflatten(1, (heads, -1))
             key = self.key(torch.cat([take(old, src), kinds], 1)).unflatten(1, (heads, -1))
             match = (query * key).sum(-1, keepdim=True) / math.sqrt(key.shape[-1])
-            heard = take(values, src).view_as(key)
+            received = take(values, src).view_as(key)
 
             def pool(logits: Tensor) -> Tensor:
-                weighted = (segment_softmax(logits, slot, size) * heard).flatten(1)
+                weighted = (segment_softmax(logits, slot, size) * received).flatten(1)
                 return values.index_copy(0, edges.active, segment_mean(weighted, slot, size))
 
             changing, stable = pool(match), pool(-match)

@@ -18,8 +18,8 @@ _IMPOSSIBLE = -1e9  # below any log-weight
 
 
 class Oracle(Forecaster):
-    """The log of a fact's weight. Where that depends on earlier draws, it has to read them from
-    the history like any model, so under frozen history it knows less."""
+    """A forecaster that scores the log of a fact's true weight. Where that depends on earlier
+    draws, it reads them from the history like any model, so under frozen history it knows less."""
 
     def __init__(self, config: ModelConfig, graph: GraphInfo, truth: Truth) -> None:
         super().__init__(config, graph)
@@ -29,7 +29,7 @@ class Oracle(Forecaster):
         return max(1, SCORES_PER_CALL // self.graph.nodes)  # within the cache
 
     def score_all(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tensor:
-        # The same in both directions.
+        # A fact has the same weight in both directions.
         when, who, how = (each[:, None].cpu().numpy() for each in (time, src, rel % self._forward))
         weight = self._truth.base_weight(when, who, how, np.arange(self.graph.nodes))
         logs = np.log(weight, out=np.full_like(weight, _IMPOSSIBLE), where=weight > 0)

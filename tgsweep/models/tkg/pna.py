@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, linear
 
-from tgsweep.graph.facts import Snapshot
 from tgsweep.graph.tensors import find, take
 from tgsweep.models.layers.basic import narrowed_linear
 
@@ -15,7 +14,7 @@ _LEAST_VARIANCE, _LEAST_AMPLIFICATION = 1e-6, 0.01
 
 
 class Inbox(NamedTuple):
-    """The nodes that hear from others. One node may be listed several times, as separate copies."""
+    """The nodes that receive messages. One node may be listed several times, as separate copies."""
 
     nodes: Tensor  # [A]
     src: Tensor  # [M], of each message
@@ -23,16 +22,12 @@ class Inbox(NamedTuple):
     rel: Tensor  # [M]
     amplification: Tensor  # [A, 1], or [1, 1] if all have the same
     # [E] messages in order of their receiver, and [A] how many each node has.
-    # None: each message goes to its own A / M copies, which hear no other.
+    # None: each message goes to its own A / M copies, which receive no other.
     delivery: tuple[Tensor, Tensor] | None
 
     @classmethod
-    def of(cls, edges: Snapshot, size: int) -> Self:
-        return cls.together(edges.src, edges.rel, edges.dst[:, None], size)
-
-    @classmethod
     def together(cls, src: Tensor, rel: Tensor, targets: Tensor, size: int) -> Self:
-        """One graph, of edges from each `src` to its [M, k] targets."""
+        """Builds one graph of the edges from each `src` to its [M, k] targets."""
         ordered, order = targets.flatten().sort(stable=True)
         nodes, degree = ordered.unique_consecutive(return_counts=True)
         place, found = find(nodes, src)
@@ -43,7 +38,7 @@ class Inbox(NamedTuple):
 
     @classmethod
     def apart(cls, src: Tensor, rel: Tensor, targets: Tensor, size: int) -> Self:
-        """The same edges, as a graph for each row."""
+        """Builds a separate graph for each `src` and its [M, k] targets."""
         place = torch.arange(targets.numel(), device=src.device).view_as(targets)
         src_slot = place.where(targets == src[:, None], -1).amax(1)
         amplification = torch.full((1, 1), size / targets.shape[1], device=src.device)
@@ -66,8 +61,8 @@ class Inbox(NamedTuple):
 
 
 class PNA(nn.Module):
-    """The mean, maximum, minimum and deviation of a node's messages, its own among them, each
-    taken plain, amplified by its degree, and attenuated by it."""
+    """A layer on the mean, maximum, minimum and deviation of a node's messages, its own included.
+    Each statistic is taken plain, amplified by the node's degree, and attenuated by it."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -78,10 +73,9 @@ class PNA(nn.Module):
         self.statistics = nn.Parameter(torch.empty(3, width, 4, width).uniform_(-bound, bound))
 
     def forward(self, idle: Tensor, active: Tensor, relations: Tensor, inbox: Inbox) -> Tensor:
-        """For the inbox's nodes, given those and all nodes as they are without edges."""
-        sent = self.neighbor(
-            inbox.senders(idle, active) + take(self.relation(relations), inbox.rel)
-        )
+        """Updates the inbox's nodes `active`. `idle` holds all nodes as they are without edges."""
+        senders = inbox.senders(idle, active)
+        sent = self.neighbor(senders + take(self.relation(relations), inbox.rel))
         own, amplified = self.own(active), inbox.amplification
         attenuated = 1 / amplified.clamp(min=_LEAST_AMPLIFICATION)
         if inbox.delivery is None:
@@ -95,7 +89,8 @@ class PNA(nn.Module):
         return plain + amplified * up + attenuated * down  # [output, statistic, input]
 
     def alone(self, nodes: Tensor) -> Tensor:
-        """A node's own message is its mean, maximum and minimum, so this is one linear map."""
+        """Updates nodes without edges, with one linear map where PNA has thirteen: a node's own
+        message is its mean, maximum and minimum."""
         weights = self._scaled(0.0, 1 / _LEAST_AMPLIFICATION)
         level, flat = weights[:, :3].sum(1), weights[:, 3].sum(1) * math.sqrt(_LEAST_VARIANCE)
         bias = self.direct.bias + level @ self.own.bias + flat
@@ -114,8 +109,8 @@ def _statistics(own: Tensor, sent: Tensor, inbox: Inbox) -> Tensor:  # -> [A, 4D
 
 
 def _add_two(total: Tensor, own: Tensor, sent: Tensor, weights: Tensor) -> Tensor:
-    """Two messages have the extremes mean ± deviation, so two products serve all four statistics.
-    The floor on the deviation takes a third."""
+    """Aggregates two messages per node into `total`. Their extremes are mean ± deviation, so two
+    products serve all four statistics. The floor on the deviation takes a third."""
     mean, highest, lowest, deviation = weights.unbind(1)
     own, sent = own.unflatten(0, (len(sent), -1)), sent[:, None]
     gap = (own - sent).abs().flatten(0, 1)

@@ -24,6 +24,8 @@ _HIGHEST_ALPHA = 0.99999  # once chosen, so that the frequencies still break tie
 
 
 class Recurrency(Model):
+    """A mix of a fact's recurrence, read from one decayed counter, and its object's frequency."""
+
     config: RecurrencyConfig
     floats_per_pair = 256
     decay: Tensor  # [2R] float64: halvings per step
@@ -58,8 +60,8 @@ class Recurrency(Model):
         return self._score(facts, *asked, row, queries.candidates.flatten())[0].view(size, columns)
 
     def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally:
-        """All of a relation's queries at one time share the frequencies, and differ from them
-        only in their own subject's earlier objects."""
+        """Counts the objects' frequencies once for all of a relation's queries at one time. A query
+        differs from them only in its own subject's earlier objects."""
         facts = self._window(past, time)
         partners = facts.links(src, rel, None, last_only=True)
         own, usual = self._score(facts, src, rel, time, partners.owner, partners.dst)
@@ -71,26 +73,18 @@ class Recurrency(Model):
         levels, nodes = (owner * most + count).unique(return_counts=True)
         owner, total = levels // most, shared.relation_span(kind)[0]
         frequent = self._mix(take(kind, owner), 0.0, levels % most, take(total, owner))
-        ones = torch.ones_like(partners.owner)
-        return Tally(
-            partners.owner.repeat(2),
-            torch.cat([own, usual]),
-            torch.cat([ones, -ones]),
-            shared=(group, Tally(owner, frequent, nodes)),
-        )
+        row, ones = partners.owner.repeat(2), torch.ones_like(partners.owner)
+        common = (group, Tally(owner, frequent, nodes))
+        return Tally(row, torch.cat([own, usual]), torch.cat([ones, -ones]), shared=common)
 
     def _window(self, past: History, time: Tensor) -> FactHistory:
-        window = self.config.window
-        return (
-            past.facts()
-            if window is None
-            else past.facts().from_time(time - window * self.graph.step)
-        )
+        facts, window = past.facts(), self.config.window
+        return facts if window is None else facts.from_time(time - window * self.graph.step)
 
     def _score(
         self, facts: FactHistory, src: Tensor, rel: Tensor, time: Tensor, row: Tensor, dst: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Of these cells, and what they would score if the subject had never met them."""
+        """Scores each (row, dst): as it is, and as if the subject had never met `dst`."""
         rates = self.decay * math.log(2) / self.graph.step  # per tick
         rate, (total, first, last) = take(rates, rel), facts.relation_span(rel)
         # Ages count from the relation's last fact, which cancels and keeps them from underflowing.
@@ -100,10 +94,8 @@ class Recurrency(Model):
         facts, src, rel, total = facts.select(row), *(take(each, row) for each in (src, rel, total))
         recurring = facts.decayed_count(src, rel, dst, tuple(rates.tolist()), take(last, row))
         count = facts.object_count(rel, dst)
-        return (
-            self._mix(rel, recurring * take(scale, row), count, total),
-            self._mix(rel, 0.0, count, total),
-        )
+        score = self._mix(rel, recurring * take(scale, row), count, total)
+        return score, self._mix(rel, 0.0, count, total)
 
     def _mix(self, rel: Tensor, recurring: Tensor | float, count: Tensor, total: Tensor) -> Tensor:
         alpha = take(self.alpha, rel)

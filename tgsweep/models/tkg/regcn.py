@@ -44,8 +44,8 @@ class _Layer(nn.Module):
     def forward(self, nodes: Tensor, relations: Tensor, edges: Snapshot) -> Tensor:
         size = len(edges.src)
         sources, targets = take(nodes, torch.cat([edges.src, edges.active])).tensor_split([size])
-        heard = segment_mean(sources + take(relations, edges.rel), edges.slot, len(edges.active))
-        active = self.neighbors(heard) + self.own(targets)
+        mean = segment_mean(sources + take(relations, edges.rel), edges.slot, len(edges.active))
+        active = self.neighbors(mean) + self.own(targets)
         updated = self.isolated(nodes).index_copy_(0, edges.active, active)
         return self.dropout.after_relu(updated, SLOPE)
 
@@ -73,6 +73,8 @@ class _NameEncoder(nn.Module):
 
 
 class REGCN(SnapshotForecaster):
+    """A snapshot forecaster that evolves entities with a gated R-GCN, and relations with a GRU."""
+
     config: REGCNConfig
 
     def __init__(self, config: REGCNConfig, graph: GraphInfo) -> None:
@@ -98,8 +100,7 @@ class REGCN(SnapshotForecaster):
             states, relations = self.evolve(take(start, nodes), window)
             return unit(states[-1]).tanh_(), relations
 
-        windows = past.facts().windows(self.config.history)
-        for rows, (entities, relations) in self.each_window(windows, decodable):
+        for rows, (entities, relations) in self.each_window(past, self.config.history, decodable):
             scores[rows] = self.decoder(entities[src[rows]], relations[rel[rows]]) @ entities.T
         return scores
 
@@ -119,7 +120,7 @@ class REGCN(SnapshotForecaster):
         yield loss
 
     def evolve(self, start: Tensor, window: list[Snapshot]) -> tuple[list[Tensor], Tensor]:
-        """The entities' states from the start on, and the relations' last."""
+        """Returns the entities' states from the start on, and the relations' last state."""
         states, size = [start], len(start)
         relations: Tensor = self.relations
         for edges in window:

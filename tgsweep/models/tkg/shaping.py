@@ -29,14 +29,13 @@ class LagPrior(nn.Module):
             edges = recent.select(rows).leaving(training.dst[rows])
             lag = (take(training.time[rows], edges.owner) - facts.time_of(edges.snapshot)) // step
             counts = (edges.owner * (LAGS + 1) + lag).bincount(minlength=len(rows) * (LAGS + 1))
-            logs.index_add_(
-                0, training.rel[rows], (counts.view(len(rows), -1).double() + _SMOOTHING).log()
-            )
+            smoothed = counts.view(len(rows), -1).double() + _SMOOTHING
+            logs.index_add_(0, training.rel[rows], smoothed.log())
         queries = training.rel.bincount(minlength=len(logs))[:, None]
         self.concentration.copy_(fit_dirichlet(logs / queries.clamp(min=1)).where(queries > 0, 1.0))
 
     def draw(self, rel: Tensor, elapsed: Tensor) -> Tensor:
-        """One component of a fresh draw, from its Beta marginal; 0 beyond the last lag."""
+        """Draws one lag's component, from its Beta marginal; 0 beyond the last lag."""
         lag = elapsed // self.graph.step
         own = self.concentration[rel, lag.clamp(max=LAGS)]
         rest = self.concentration.sum(1)[rel] - own
@@ -44,7 +43,8 @@ class LagPrior(nn.Module):
 
 
 def fit_dirichlet(mean_log: Tensor) -> Tensor:
-    """Minka's fixed point for the maximum likelihood, from each row's mean log of its samples."""
+    """Fits a Dirichlet to each row's mean log-samples, by Minka's maximum-likelihood fixed
+    point."""
     alpha = torch.ones_like(mean_log) / mean_log.shape[1]
     for _ in range(_ITERATIONS):
         # Counts are not shares, so the likelihood may have no maximum: the cap ends that climb.

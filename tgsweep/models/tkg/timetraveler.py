@@ -29,6 +29,8 @@ _BEAMS_PER_BLOCK = {"cpu": 2**12, "cuda": 2**17}
 
 
 class QueryFeatures(NamedTuple):
+    """A batch of queries, with the inputs that all steps of their walks share."""
+
     facts: FactHistory
     src: Tensor  # [Q]
     time: Tensor
@@ -37,6 +39,8 @@ class QueryFeatures(NamedTuple):
 
 
 class Walks(NamedTuple):
+    """The current ends of a batch of walks."""
+
     row: Tensor  # [W], a query
     rel: Tensor  # of the last step
     node: Tensor
@@ -48,7 +52,7 @@ Memory = tuple[Tensor, Tensor]  # the LSTM's, [W, state] each
 
 
 class Options(NamedTuple):
-    """Every walk, continued by each of its actions."""
+    """The continuations of every walk by each of its actions."""
 
     walks: Walks  # [M]
     origin: Tensor  # [M], the walk before this step
@@ -58,6 +62,8 @@ class Options(NamedTuple):
 
 
 class TimeTraveler(Forecaster):
+    """A forecaster that learns its walks with REINFORCE, and scores by beam search."""
+
     config: TimeTravelerConfig
     trained: Tensor  # [N] bool
     trained_until: Tensor  # [], the first tick after training
@@ -140,7 +146,7 @@ class TimeTraveler(Forecaster):
         return Walks(row, stay, asked.src, asked.time, asked.facts.seen)
 
     def step(self, asked: QueryFeatures, walks: Walks, memory: Memory | None) -> Options:
-        """`memory` is None in the first step."""
+        """Scores each walk's actions. `memory` is None in the first step."""
         following, origin, place, valid = self._actions(asked, walks, first=memory is None)
         here = torch.cat([take(self.relations, walks.rel), self._describe(asked, walks)], 1)
         memory = self.cell(here, memory)
@@ -148,74 +154,53 @@ class TimeTraveler(Forecaster):
         expected = self.expected((self.of_state(memory[0]) + context[:, :-1]).relu_())
         relation, target = expected.split([self.config.width, self.config.entity_width], 1)
         there = self._describe(asked, following)  # [M, entity]
-        by_relation = take(
-            (relation @ self.relations.T).flatten(), origin * len(self.relations) + following.rel
-        )
+        matches = (relation @ self.relations.T).flatten()
+        by_relation = take(matches, origin * len(self.relations) + following.rel)
         by_target = torch.linalg.vecdot(take(target, origin), there)
-        gate = (
-            take(self.gate_state(memory[0]) + context[:, -1:], origin)
-            + take(self.gate_relation(self.relations), following.rel)
-            + self.gate_target(there)
-        )
+        gate = take(self.gate_state(memory[0]) + context[:, -1:], origin)
+        gate = gate + take(self.gate_relation(self.relations), following.rel)
+        gate = gate + self.gate_target(there)
         logits = take(torch.lerp(by_relation, by_target, gate[:, 0].sigmoid()), place)
-        return Options(
-            following, origin, place, logits.where(valid, -torch.inf).log_softmax(1), memory
-        )
+        log_odds = logits.where(valid, -torch.inf).log_softmax(1)
+        return Options(following, origin, place, log_odds, memory)
 
     def _actions(
         self, asked: QueryFeatures, walks: Walks, first: bool
     ) -> tuple[Walks, Tensor, Tensor, Tensor]:
-        """Each walk's newest facts, and staying: in the first step, only as a last resort."""
+        """Lists each walk's newest facts, and staying, which is a last resort in the first step."""
         count, facts = self.config.actions, asked.facts.select(walks.row)
         room = torch.full_like(walks.row, count if first else count - 1)
         edges = facts.before_snapshot(walks.stop).leaving(walks.node, room)
         moves = edges.owner.bincount(minlength=len(room))
         stays = moves == 0 if first else torch.ones_like(moves, dtype=torch.bool)
-        staying = stays.nonzero()[:, 0]
+        staying, options = stays.nonzero()[:, 0], moves + stays
         stop = edges.snapshot + (not self.config.strictly_earlier)
-        moved = (
-            take(walks.row, edges.owner),
-            edges.rel,
-            edges.dst,
-            facts.time_of(edges.snapshot),
-            stop,
-        )
+        row, time = take(walks.row, edges.owner), facts.time_of(edges.snapshot)
+        moved = Walks(row, edges.rel, edges.dst, time, stop)
         stayed = walks._replace(rel=torch.full_like(room, self.graph.directions))
-        following = Walks(
-            *(torch.cat([a, take(b, staying)]) for a, b in zip(moved, stayed, strict=True))
-        )
-        column = torch.arange(int((moves + stays).max()), device=room.device)
-        is_move = column < moves[:, None]
-        place = torch.where(
-            is_move,
-            (moves.cumsum(0) - moves)[:, None] + column,
-            (len(edges.owner) + stays.cumsum(0) - 1)[:, None],
-        )
-        return (
-            following,
-            torch.cat([edges.owner, staying]),
-            place,
-            column < (moves + stays)[:, None],
-        )
+        columns = (torch.cat([a, take(b, staying)]) for a, b in zip(moved, stayed, strict=True))
+        column = torch.arange(int(options.max()), device=room.device)
+        at_move = (moves.cumsum(0) - moves)[:, None] + column
+        at_stay = (len(edges.owner) + stays.cumsum(0) - 1)[:, None]
+        place, valid = at_move.where(column < moves[:, None], at_stay), column < options[:, None]
+        return Walks(*columns), torch.cat([edges.owner, staying]), place, valid
 
     def _describe(self, asked: QueryFeatures, walks: Walks) -> Tensor:  # [W, entity]
         node = walks.node
         if len(asked.entities) > self.graph.nodes:
             node = node.where(node != take(asked.src, walks.row), self.graph.nodes + walks.row)
-        return torch.cat(
-            [take(asked.entities, node), self.time(take(asked.time, walks.row), walks.time)], 1
-        )
+        entity = take(asked.entities, node)
+        return torch.cat([entity, self.time(take(asked.time, walks.row), walks.time)], 1)
 
     def _search(self, asked: QueryFeatures) -> tuple[Walks, Tensor]:
-        """The ends of a beam search, whose last step is not pruned, and their log-probabilities."""
+        """Returns a beam search's ends and their log-probabilities. The last step is not pruned."""
         walks, memory, total = self.begin(asked), None, asked.context.new_zeros(len(asked.src), 1)
         for remaining in reversed(range(self.config.steps)):
             options = self.step(asked, walks, memory)
             total, place = total + options.log_odds, options.place
             if remaining:
-                total, place = (
-                    self._by_query(each, walks.row, len(asked.src)) for each in (total, place)
-                )
+                total = self._by_query(total, walks.row, len(asked.src))
+                place = self._by_query(place, walks.row, len(asked.src))
                 total, best = total.topk(min(self.config.beam, total.shape[1]))
                 place = place.gather(1, best)
             real = total > -torch.inf
@@ -234,7 +219,8 @@ class TimeTraveler(Forecaster):
         return table.index_put_((row, rank), values).flatten(1)
 
     def _subject_means(self, past: History) -> Tensor:  # [2R, D]
-        """Over each relation's distinct subjects in training, which are its inverse's objects."""
+        """Averages each relation's distinct subjects in training, which are its inverse's
+        objects."""
         rel = torch.arange(self.graph.directions, device=self.trained.device)
         latest = past.until.argmax().expand_as(rel)
         training = past.select(latest, self.trained_until).facts()
@@ -242,26 +228,18 @@ class TimeTraveler(Forecaster):
         return segment_mean(take(self.entities, subject), row, len(rel))
 
     def _shifted(self, facts: FactHistory, src: Tensor, rel: Tensor, means: Tensor) -> Tensor:
-        """An untrained subject's vector, blended in turn with the mean for its relations in each
-        earlier snapshot, and then with the mean for the relation asked about."""
+        """Blends an untrained subject's vector in turn with the mean for its relations in each
+        earlier snapshot, and then with the mean for the query's relation."""
         own, new = take(self.entities, src), (~self.trained[src]).nonzero()[:, 0]
         edges = facts.select(new).leaving(src[new])
         run = run_numbers(edges.owner, edges.snapshot)
-        owner = torch.cat(
-            [
-                edges.owner[run.diff(prepend=run[:1] - 1) > 0],
-                torch.arange(len(new), device=new.device),
-            ]
-        )
+        owner = edges.owner[run.diff(prepend=run[:1] - 1) > 0]
+        owner = torch.cat([owner, torch.arange(len(new), device=new.device)])
         pulls = segment_mean(take(means, edges.rel), run, len(owner) - len(new))
         owner, order = owner.sort(stable=True)
         pulls = torch.cat([pulls, take(means, rel[new])])[order]
-        later = (
-            torch.searchsorted(owner, owner, right=True)
-            - 1
-            - torch.arange(len(owner), device=new.device)
-        )
-        pulled = segment_sum(
-            pulls * ((1 - _OWN_SHARE) * _OWN_SHARE**later)[:, None], owner, len(new)
-        )
+        last = torch.searchsorted(owner, owner, right=True) - 1
+        later = last - torch.arange(len(owner), device=new.device)
+        weight = (1 - _OWN_SHARE) * _OWN_SHARE**later
+        pulled = segment_sum(pulls * weight[:, None], owner, len(new))
         return own.index_copy_(0, new, own[new] * _OWN_SHARE ** owner.bincount()[:, None] + pulled)

@@ -1,6 +1,6 @@
-"""Where a rule's body leads from a subject, without listing its groundings.
+"""Finds the entities that a rule's body leads to from a subject, without listing its groundings.
 
-A hop carries states (entity, arrival, the entity that a later constraint needs), each with the
+A hop carries states (entity, arrival, the entity that a later constraint needs), each with only the
 latest first edge that reaches it. Bodies that begin alike from the same subject share those hops.
 """
 
@@ -10,18 +10,20 @@ import torch
 from torch import Tensor
 
 from tgsweep.graph.fact_history import FactHistory
-from tgsweep.graph.tensors import expand_ranges, run_starts, take
+from tgsweep.graph.tensors import keys_between, run_starts, take
 from tgsweep.models.layers.sharing import representatives
 
 
 class Ends(NamedTuple):
+    """The entities at which the rule bodies end."""
+
     owner: Tensor  # [M], a row
     node: Tensor
     began: Tensor  # the latest snapshot in which a grounding that ends there begins
 
 
 class _Front(NamedTuple):
-    """Places (a prefix, with an entity and the one before it), and when they are arrived at."""
+    """The places after a hop (a prefix, an entity and the one before it), with arrival times."""
 
     prefix: Tensor  # [P], ascending
     node: Tensor  # [P]
@@ -32,7 +34,7 @@ class _Front(NamedTuple):
 
 
 def ground(facts: FactHistory, src: Tensor, body: Tensor, pattern: Tensor, nodes: int) -> Ends:
-    """A row is a subject with its past, a [Q, 3] body and a [Q, 4] pattern."""
+    """Grounds each row's `body` [Q, 3] and `pattern` [Q, 4], from its subject and in its past."""
     stride, kinds = int(facts.seen.max()) + 1, int(body.max()) + 1
     leader, prefix = representatives(facts.seen * nodes + src, fixed_shapes=False)
     place, nothing = torch.arange(len(leader), device=src.device), torch.zeros_like(leader)
@@ -45,7 +47,7 @@ def ground(facts: FactHistory, src: Tensor, body: Tensor, pattern: Tensor, nodes
         key = (((prefix * kinds + rel) * 4 + link) * 2 + remembers) * 2 + last
         leader, child = representatives(key, fixed_shapes=False)
 
-        step, place = _places(front, prefix[leader])
+        step, place = keys_between(front.prefix, prefix[leader], prefix[leader] + 1)
         led = take(leader, step)
         asker, here, link = take(row, led), take(front.node, place), take(link, led)
         target = torch.where(link == hop, here, take(front.previous, place))
@@ -65,26 +67,15 @@ def ground(facts: FactHistory, src: Tensor, body: Tensor, pattern: Tensor, nodes
         place = take(place, order)
         began = (place * stride + take(began, order)).cummax(0).values - place * stride
         opens, source = run_starts(place), places // nodes
-        front = _Front(
-            take(step, source),
-            places % nodes,
-            take(here, source),
-            arrivals[opens] % stride,
-            arrivals,
-            began,
-        )
+        node, previous, earliest = places % nodes, take(here, source), arrivals[opens] % stride
+        front = _Front(take(step, source), node, previous, earliest, arrivals, began)
 
-        owner, place = _places(front, child[last])
-        ends.append(
-            (take(row[last], owner), take(front.node, place), take(began[opens.roll(-1)], place))
-        )
+        owner, place = keys_between(front.prefix, child[last], child[last] + 1)
+        latest = take(began[opens.roll(-1)], place)
+        ends.append((take(row[last], owner), take(front.node, place), latest))
         reached = torch.zeros_like(leader, dtype=torch.bool).index_fill_(0, front.prefix, True)
         going = ~last & take(reached, child)
         row, prefix = row[going], child[going]
         if not len(row):
             break
     return Ends(*map(torch.cat, zip(*ends, strict=True)))
-
-
-def _places(front: _Front, prefix: Tensor) -> tuple[Tensor, Tensor]:
-    return expand_ranges(*torch.searchsorted(front.prefix, torch.stack([prefix, prefix + 1])))

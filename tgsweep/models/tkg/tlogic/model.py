@@ -1,4 +1,4 @@
-"""Applying rules, most confident first, until a query's leading candidates can be told apart.
+"""TLogic applies its rules, most confident first, until a query's top candidates can be told apart.
 
 Departures from the reference: ids and times are not cut to 16 bits; the product over rules is in
 float64, so weak evidence does not round to none; rules with one body share its samples; and
@@ -33,7 +33,7 @@ _STORED = (torch.int32, torch.int32, torch.int8, torch.float64)  # a search keep
 
 
 class Firings(NamedTuple):
-    """A rule puts a candidate forward for a query. In order of query and then rule."""
+    """The candidates that rules put forward for queries, in order of query and then rule."""
 
     row: Tensor
     rule: Tensor
@@ -67,6 +67,9 @@ class _Evidence:
 
 
 class TLogic(Forecaster):
+    """A forecaster that grounds rules in doubling waves, only for the queries that are still
+    open."""
+
     config: TLogicConfig
     key: Tensor  # [], from the seed
     trained_until: Tensor  # [], the first tick after training
@@ -89,9 +92,8 @@ class TLogic(Forecaster):
     def fit(self, training: Revealed) -> None:
         def build() -> Rules:
             table = FactTable(self.graph, training.src, training.rel, training.dst, training.time)
-            return learn(
-                table, self.config, torch.Generator(self.key.device).manual_seed(int(self.key))
-            )
+            random = torch.Generator(self.key.device).manual_seed(int(self.key))
+            return learn(table, self.config, random)
 
         self.trained_until.copy_(training.time[-1] + 1)
         identity = (int(self.key), len(training.time), self.config.shared_work)
@@ -116,9 +118,8 @@ class TLogic(Forecaster):
             kept = (take(going, firings.row) & (age <= (config.window or 2**62))).nonzero()[:, 0]
             firings, recency = firings.at(kept), (-config.decay * take(age, kept).double()).exp()
             # In float32, as in the reference, since its ties decide when to stop.
-            scores = torch.lerp(
-                recency, take(self.rules.confidence, firings.rule), config.alpha
-            ).float()
+            confidence = take(self.rules.confidence, firings.rule)
+            scores = torch.lerp(recency, confidence, config.alpha).float()
             end = self._stop(evidence, firings, scores, end)
             counted = firings.rule < take(end, firings.row)
             cells.append((firings.row * size + firings.node)[counted])
@@ -131,9 +132,8 @@ class TLogic(Forecaster):
         table.view(-1)[cell] = -missed.expm1()
         if config.fallback:
             lacking = torch.ones_like(src, dtype=torch.bool).index_fill_(0, cell // size, False)
-            table[lacking] = self._frequencies(
-                past.select(lacking, self.trained_until), rel[lacking]
-            )
+            training = past.select(lacking, self.trained_until)
+            table[lacking] = self._frequencies(training, rel[lacking])
         return table
 
     def _fire(
@@ -143,9 +143,8 @@ class TLogic(Forecaster):
         order = (facts.seen * self.graph.nodes + src).argsort()  # so that a block shares prefixes
         place, rule = expand_ranges(start[order], stop[order])
         parts = [earlier]
-        for rows, rules in zip(
-            order[place].split(_BODIES_PER_BLOCK), rule.split(_BODIES_PER_BLOCK), strict=True
-        ):
+        blocks = (order[place].split(_BODIES_PER_BLOCK), rule.split(_BODIES_PER_BLOCK))
+        for rows, rules in zip(*blocks, strict=True):
             body, pattern = take(self.rules.body, rules), take(self.rules.pattern, rules)
             ends = ground(facts.select(rows), src[rows], body, pattern, self.graph.nodes)
             parts.append(Firings(take(rows, ends.owner), take(rules, ends.owner), *ends[1:]))
@@ -155,21 +154,21 @@ class TLogic(Forecaster):
     def _stop(
         self, evidence: dict[int, _Evidence], firings: Firings, scores: Tensor, end: Tensor
     ) -> Tensor:
-        """Each row's `end`, brought forward to after the rule that settles it, if one does."""
+        """Moves each row's `end` forward to just after the rule that settles the row, if any
+        does."""
         starts = run_starts(firings.row, firings.rule).nonzero()[:, 0]
         bounds = [*starts.tolist(), len(scores)]
         nodes, negated, ends = firings.node.tolist(), (-scores).tolist(), end.tolist()
+        top = self.config.top_k
         runs = (firings.row[starts].tolist(), firings.rule[starts].tolist(), bounds, bounds[1:])
         for row, rule, low, high in zip(*runs, strict=False):
-            if rule < ends[row] and evidence[row].settles(
-                nodes[low:high], negated[low:high], self.config.top_k
-            ):
+            if rule < ends[row] and evidence[row].settles(nodes[low:high], negated[low:high], top):
                 ends[row] = rule + 1
                 del evidence[row]
         return end.new_tensor(ends)
 
     def _frequencies(self, training: History, rel: Tensor) -> Tensor:  # [Q, N]
-        """Of each relation's objects, or of all objects for a relation without any."""
+        """Returns the objects' frequencies in each relation, or in all for one without facts."""
         facts, kinds = training.facts(), self.graph.directions
         unseen = facts.relation_span(rel)[0] == 0
         row, kind = expand_ranges(rel.where(~unseen, 0), (rel + 1).where(~unseen, kinds))

@@ -1,13 +1,14 @@
-"""Learning rules: walks propose them, and samples of their bodies give their confidence."""
+"""TLogic's rule learning: walks propose rules, and samples of their bodies give the confidence."""
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from tgsweep.graph.facts import FactTable, Grouping
 from tgsweep.graph.hashing import keyed_hash
-from tgsweep.graph.tensors import expand_ranges, take
+from tgsweep.graph.tensors import expand_ranges, keys_between, take
 from tgsweep.models.layers.segments import segment_extreme, segment_sum
 from tgsweep.models.layers.sharing import representatives
 from tgsweep.models.tkg.configs import TLogicConfig
@@ -18,8 +19,8 @@ _NEGLIGIBLE_AGE = 25  # steps behind a likelier fact, which leaves odds of 1e-11
 
 
 class Rules(NamedTuple):
-    """head(x₀, xₗ) follows from body₁(x₀, x₁), ..., bodyₗ(xₗ₋₁, xₗ) at times that never fall.
-    In order of head, then of falling confidence."""
+    """Temporal rules, in order of head and then of falling confidence. A rule says that head(x₀,
+    xₗ) follows from body₁(x₀, x₁), ..., bodyₗ(xₗ₋₁, xₗ) at times that never fall."""
 
     head: Tensor  # [M]
     body: Tensor  # [M, 3] relations, padded with -1
@@ -27,7 +28,7 @@ class Rules(NamedTuple):
     confidence: Tensor  # [M] float64
 
 
-def learn(table: FactTable, config: TLogicConfig, random: torch.Generator) -> Rules:
+def learn(table: FactTable, config: TLogicConfig, random: Generator) -> Rules:
     parts = []
     for length in range(1, config.longest + 1):
         heads = table.by("rel").keys.repeat_interleave(config.walks).split(_WALKS_PER_BLOCK)
@@ -38,7 +39,6 @@ def learn(table: FactTable, config: TLogicConfig, random: torch.Generator) -> Ru
         support, confirmed = _support(table, body, pattern, head[:, 0], config.samples, random)
         confidence = confirmed.double() / support.clamp(min=1)
         kept = (confidence >= config.min_confidence) & (support >= config.min_support)
-        pad = torch.nn.functional.pad
         padded = (pad(each, (0, LONGEST - length), value=-1) for each in (body, pattern))
         parts.append([each[kept] for each in (head[:, 0], *padded, confidence)])
     rules = Rules(*map(torch.cat, zip(*parts, strict=True)))
@@ -48,10 +48,10 @@ def learn(table: FactTable, config: TLogicConfig, random: torch.Generator) -> Ru
 
 
 def propose(
-    table: FactTable, head: Tensor, length: int, by_time: bool, random: torch.Generator
+    table: FactTable, head: Tensor, length: int, by_time: bool, random: Generator
 ) -> Tensor:
-    """One try for each head, at a walk from a fact's object back in time to its subject. Returns
-    a row of [body; pattern; head] for each that gets there."""
+    """Tries one walk for each head, from a fact's object back in time to its subject. Returns a row
+    of [body; pattern; head] for each walk that arrives."""
     path = _draw_in(table.by("rel"), table.by("rel").find(head), None, random)[:, None]
     for step in range(length):
         at, home = table.dst[path[:, -1]], table.src[path[:, 0]]
@@ -71,9 +71,9 @@ def _step(
     previous: Tensor,
     simultaneous: bool,
     by_time: bool,
-    random: torch.Generator,
+    random: Generator,
 ) -> Tensor:
-    """A fact of each group, no later than `previous` and not its inverse; -1 at a dead end."""
+    """Draws a fact of each group, no later than `previous` and not its inverse; -1 if none."""
     now, size = table.snapshot[previous], len(group)
     start, older = grouping.before(group, None), grouping.before(group, now)
     stop = grouping.before(group, now + 1) if simultaneous else older
@@ -85,11 +85,9 @@ def _step(
         listed = grouping.before(group, horizon).minimum(older)
     walk, position = expand_ranges(listed, stop)
     fact, snapshot = take(grouping.fact, position), take(grouping.snapshot, position)
-    allowed = (
-        (snapshot < take(now, walk))
-        | (take(table.dst, fact) != take(table.src[previous], walk))
-        | (take(table.rel, fact) != take(table.graph.inverse(table.rel[previous]), walk))
-    )
+    elsewhere = take(table.dst, fact) != take(table.src[previous], walk)
+    other_rel = take(table.rel, fact) != take(table.graph.inverse(table.rel[previous]), walk)
+    allowed = (snapshot < take(now, walk)) | elsewhere | other_rel
     odds, rest = allowed.double(), (listed - start) * (not by_time)
     if by_time:
         time = take(table.times, snapshot * allowed)
@@ -97,24 +95,18 @@ def _step(
         odds *= (age.double() / -table.graph.step).exp_()
     total = segment_sum(odds, walk, size) + rest
     draw = _uniform(size, random) * total
-    running = torch.nn.functional.pad(odds.cumsum(0), (1, 0))
+    running = pad(odds.cumsum(0), (1, 0))
     first = (stop - listed).cumsum(0) - (stop - listed)
     among_listed = torch.searchsorted(running, running[first] + draw - rest, right=True) - 1 - first
-    chosen = torch.where(
-        draw < rest, start + draw.long(), (listed + among_listed).minimum(stop - 1)
-    )
+    at_listed = (listed + among_listed).minimum(stop - 1)
+    chosen = torch.where(draw < rest, start + draw.long(), at_listed)
     return grouping.fact[chosen.clamp(0, len(grouping.fact) - 1)].where(total > 0, -1)
 
 
 def _support(
-    table: FactTable,
-    body: Tensor,
-    pattern: Tensor,
-    head: Tensor,
-    samples: int,
-    random: torch.Generator,
+    table: FactTable, body: Tensor, pattern: Tensor, head: Tensor, samples: int, random: Generator
 ) -> tuple[Tensor, Tensor]:
-    """Each rule's distinct samples, and how many of them its head follows."""
+    """Counts each rule's distinct samples, and those of them that its head follows."""
     support, confirmed = torch.zeros_like(head), torch.zeros_like(head)
     if not len(head):
         return support, confirmed
@@ -123,20 +115,15 @@ def _support(
     digits = positions ** torch.arange(positions, device=head.device)
     code = (pattern * digits).sum(1)
     free = (pattern == torch.arange(positions, device=head.device)).all(1)
-    for block in torch.arange(len(bodies), device=head.device).split(
-        -(-_SAMPLES_PER_BLOCK // samples)
-    ):
+    per_block = -(-_SAMPLES_PER_BLOCK // samples)
+    for block in torch.arange(len(bodies), device=head.device).split(per_block):
         owner, entities, last = _sample(table, bodies[block], samples, random)
-        rules = torch.arange(
-            *torch.searchsorted(of_rule, torch.stack([block[0], block[-1] + 1])).tolist(),
-            device=head.device,
-        )
+        rules = keys_between(of_rule, block[:1], block[-1:] + 1)[1]
         own = of_rule[rules] - block[0]
-        rule, sample = expand_ranges(*torch.searchsorted(owner, torch.stack([own, own + 1])))
+        rule, sample = keys_between(owner, own, own + 1)
         rule = take(rules, rule)
-        fits = take(free, rule) | (
-            take((_pattern(entities) * digits).sum(1), sample) == take(code, rule)
-        )
+        sampled_code = take((_pattern(entities) * digits).sum(1), sample)
+        fits = take(free, rule) | (sampled_code == take(code, rule))
         rule, sample = rule[fits], sample[fits]
         ends = (take(entities[:, place], sample) for place in (0, -1))
         group = triples.find(table.key(src=next(ends), rel=take(head, rule), dst=next(ends)))
@@ -148,9 +135,9 @@ def _support(
 
 
 def _sample(
-    table: FactTable, bodies: Tensor, samples: int, random: torch.Generator
+    table: FactTable, bodies: Tensor, samples: int, random: Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Distinct groundings in order of body: the body, its entities and its last snapshot."""
+    """Samples distinct groundings, in order of body, as (body, entities, last snapshot)."""
     owner = torch.arange(len(bodies), device=bodies.device).repeat_interleave(samples)
     by_relation, by_subject = table.by("rel"), table.by("src", "rel")
     path = _draw_in(by_relation, take(by_relation.find(bodies[:, 0]), owner), None, random)[:, None]
@@ -169,15 +156,13 @@ def _sample(
     return take(owner, kept), take(entities, kept), take(snapshots[:, -1], kept)
 
 
-def _draw_in(
-    grouping: Grouping, group: Tensor, first: Tensor | None, random: torch.Generator
-) -> Tensor:
-    """A uniform fact of each group, from snapshot `first` on."""
+def _draw_in(grouping: Grouping, group: Tensor, first: Tensor | None, random: Generator) -> Tensor:
+    """Draws a fact of each group uniformly, from snapshot `first` on."""
     start, stop = grouping.before(group, first), take(grouping.stops, group)
     return take(grouping.fact, start + (_uniform(len(group), random) * (stop - start)).long())
 
 
-def _uniform(size: int, random: torch.Generator) -> Tensor:
+def _uniform(size: int, random: Generator) -> Tensor:
     return torch.rand(size, generator=random, dtype=torch.float64, device=random.device)
 
 
