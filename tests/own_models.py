@@ -1,7 +1,6 @@
 """Models as users write them, sound and faulty, for the tests that name them in a config."""
 
 import os
-from pathlib import Path
 
 import torch
 

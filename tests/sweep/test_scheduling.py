@@ -20,7 +20,8 @@ from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import RemoteJob
 from tgsweep.sweep.config.loading import read_mapping
 from tgsweep.sweep.config.model_entry import ModelEntry
-from tgsweep.sweep.config.schema import Resources, SearchConfig
+from tgsweep.sweep.config.schema import Resources
+from tgsweep.sweep.config.search import SearchConfig
 from tgsweep.sweep.launchers.ray_up import started_from_here
 from tgsweep.sweep.search.study import Search
 from tgsweep.sweep.workers.actors import failure

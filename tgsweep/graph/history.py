@@ -64,6 +64,12 @@ class History:
         self._index = index
         self._visible = torch.searchsorted(index.time, until.contiguous())  # [Q] event counts
         self.until, self.fixed_shapes = until, fixed_shapes
+        self._now: Tensor | None = None  # where a second hop has cut `until` further
+
+    @property
+    def now(self) -> Tensor:  # [Q]
+        """The cut-off of the query that each row serves, which a second hop leaves as it is."""
+        return self.until if self._now is None else self._now
 
     def select(self, rows: Tensor | slice, before: Tensor | None = None) -> Self:
         """Returns the past of some rows.
@@ -72,8 +78,12 @@ class History:
             rows: The rows to keep, which may repeat.
             before: A further cut-off in ticks for each of them, as a second hop needs.
         """
-        until = self.until[rows] if before is None else self.until[rows].minimum(before)
-        return type(self)(self._index, until, self.fixed_shapes)
+        until = self.until[rows]
+        cut = until if before is None else until.minimum(before)
+        selected = type(self)(self._index, cut, self.fixed_shapes)
+        if before is not None or self._now is not None:
+            selected._now = until if self._now is None else self._now[rows]
+        return selected
 
     def facts(self) -> FactHistory:
         """Returns the same past as snapshots of directed facts. Not for a `capturable` model."""

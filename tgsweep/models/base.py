@@ -13,6 +13,7 @@ from tgsweep.models.configs import ModelConfig
 
 ACTIVATION_FLOATS = 2**29  # 2 GiB
 SCORES_PER_CALL = 2**18
+VERSIONED_EVENTS = 4096  # a window for `observe_versioned` closes once it holds this many
 
 
 class Model(nn.Module, ABC):
@@ -29,6 +30,8 @@ class Model(nn.Module, ABC):
             that steps can be replayed as CUDA graphs. Otherwise the model runs eagerly.
         whole_timestamps: Whether the cost is per timestamp, so that no call should split one.
         sees_batch: Whether a row depends on its timestamp's other rows, as in a published leak.
+        versioned: Whether the model has `observe_versioned`, which only built-in ones may.
+        adapts: Whether `observe` takes training steps, and so needs batches in evaluation too.
     """
 
     scale: ClassVar[Literal["logit", "probability", "rank"]] = "rank"
@@ -36,6 +39,8 @@ class Model(nn.Module, ABC):
     capturable: ClassVar[bool] = False
     whole_timestamps: ClassVar[bool] = False
     sees_batch: bool = False
+    versioned: ClassVar[bool] = False
+    adapts: ClassVar[bool] = False
 
     def __init__(self, config: ModelConfig, graph: GraphInfo) -> None:
         super().__init__()
@@ -124,6 +129,18 @@ class Model(nn.Module, ABC):
         Args:
             events: The newest events. Every later query is strictly after them.
         """
+
+    def observe_versioned(self, events: Revealed | None) -> None:
+        """Observes many timestamps as if one at a time, and keeps the states in between.
+
+        Until the next call, `score` gives each row the state from before its `past.now`, which may
+        be within the window. The tensors that it reads keep their shapes and addresses.
+
+        Args:
+            events: The next window, without padding. None ends the evaluation, after which `score`
+                uses the latest state again.
+        """
+        raise NotImplementedError
 
     @property
     def stateful(self) -> bool:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tgsweep.models import configs
 from tgsweep.models.signalrank.config import SignalRankConfig
+from tgsweep.models.stream.tpnet_config import TPNetConfig
 from tgsweep.models.tkg import configs as tkg
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ MODELS = {
     "tcl": Entry(configs.TCLConfig, "stream.tcl:TCL"),
     "graphmixer": Entry(configs.GraphMixerConfig, "stream.graphmixer:GraphMixer"),
     "dygformer": Entry(configs.DyGFormerConfig, "stream.dygformer:DyGFormer"),
-    "tpnet": Entry(configs.TPNetConfig, "stream.tpnet:TPNet"),
+    "tpnet": Entry(TPNetConfig, "stream.tpnet:TPNet"),
     "recurrency": Entry(tkg.RecurrencyConfig, "tkg.recurrency:Recurrency", counts=True),
     "tlogic": Entry(tkg.TLogicConfig, "tkg.tlogic.model:TLogic"),
     "regcn": Entry(tkg.REGCNConfig, "tkg.regcn:REGCN"),

@@ -15,6 +15,9 @@ from tgsweep.settings import Scalar, Settings
 
 Width = Annotated[int, Field(ge=1, le=8192)]
 Layers = Annotated[int, Field(ge=1, le=64)]
+# Marks a parameter that a released model has gained, as in `Annotated[int, ADDED]`. At its default
+# it is left out of a trial's id.
+ADDED = "added"
 MAX_TREE = 20_000  # neighbours to the power of the hops
 HEURISTICS: dict[str, tuple[Literal["local", "global"], Literal["recency", "popularity"]]] = {
     "LR": ("local", "recency"),
@@ -296,22 +299,6 @@ class DyGFormerConfig(StreamConfig):
         require_multiple("length", self.length, "patch", self.patch)
         require_multiple("4 * channel_width", 4 * self.channel_width, "heads", self.heads)
         return self
-
-
-class TPNetConfig(SampledConfig):
-    """The parameters of TPNet."""
-
-    search_space: ClassVar[Space] = SampledConfig.search_space | {
-        "decay": Range(low=0.1, high=100, log=True)
-    }
-
-    learn_time: bool = False
-    layers: Layers = 2
-    walk_length: int = Field(3, ge=1, le=4)  # counts of longer walks soon overflow float32
-    projection_width: Width = 128
-    position_width: Width = 64
-    # E-folds over the training period's duration, so one search suits every time unit.
-    decay: float = Field(2.0, ge=0, le=1e9)
 
 
 def require_multiple(name: str, value: int, other: str, divisor: int) -> None:

@@ -6,8 +6,9 @@ from pydantic import BaseModel, Field
 
 from tgsweep.data.sampling_config import Negatives
 from tgsweep.data.tables.times import Clock
-from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig
+from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig, Validation
 from tgsweep.probes.catalog import ProbeTask
+from tgsweep.revisions import Revisions
 from tgsweep.settings import Scalar
 from tgsweep.training.summary import Training
 from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
@@ -45,6 +46,7 @@ class Manifest(BaseModel):
     datasets: list[DatasetEntry]
     cells: list[str]
     versions: dict[str, str]
+    revisions: Revisions = {}  # of all the code that it was launched with
     clocks: dict[str, Clock] = {}  # by the dataset's title
 
     @property
@@ -101,6 +103,8 @@ class Cell(BaseModel):
     configurations: list[Configuration] = []
     selected: int | None = None
     case: ProbeCase | None = None
+    validation: Validation | None = None  # None before format 3
+    revisions: Revisions = {}  # of the code that its trials use
 
     @property
     def heading(self) -> str:

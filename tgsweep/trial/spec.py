@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tgsweep.data.dataset import Split
 from tgsweep.data.sampling_config import Negatives
@@ -14,6 +14,7 @@ from tgsweep.evaluation.protocol import EvalProtocol, Validation
 from tgsweep.models.plugins.source import ModelSource
 from tgsweep.probes.catalog import Measurements, ProbeTask
 from tgsweep.protocols import ProtocolName
+from tgsweep.revisions import Revisions
 from tgsweep.settings import Scalar, Settings, digest
 from tgsweep.training.summary import Training
 
@@ -29,6 +30,7 @@ class TrialSpec(Settings):
     seed: int | None  # None for a model without randomness
     validation: Validation = Validation()
     protocol: ProtocolName = "strict"
+    revisions: Revisions = Field({}, exclude_if=lambda revisions: not revisions)  # of the code
 
     @cached_property
     def id(self) -> str:

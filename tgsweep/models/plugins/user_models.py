@@ -31,7 +31,7 @@ def load_user_model(code: ModelSource) -> Entry:
         raise InputError("it must be a subclass of tgsweep.Model, with a `score` method")
     model = models[code.name]
     config = _config_of(model)
-    defaults: dict[str, object] = {}
+    defaults: dict[str, object] = {"versioned": False}  # which would show it later events
     if issubclass(config, PairwiseConfig) and model.scale == Model.scale:
         defaults["scale"] = "logit"  # binary cross-entropy trains logits
     if "capturable" not in vars(model):  # a subclass must make this promise itself

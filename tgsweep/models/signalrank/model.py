@@ -43,6 +43,7 @@ class SignalRank(Model):
 
     scale = "logit"
     config: SignalRankConfig
+    adapts = True
 
     def __init__(self, config: SignalRankConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)

@@ -12,12 +12,12 @@ from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Revealed
 from tgsweep.graph.tensors import take
-from tgsweep.models.configs import TPNetConfig
 from tgsweep.models.layers.basic import join, narrowed_linear
 from tgsweep.models.layers.neighbors import NeighborSampler
 from tgsweep.models.layers.projections import WalkProjections
 from tgsweep.models.stream.base import PairModel
 from tgsweep.models.stream.graphmixer import MixerLayer
+from tgsweep.models.stream.tpnet_config import TPNetConfig
 
 
 class TPNet(PairModel):

@@ -19,7 +19,7 @@ from tgsweep.data.catalog import Source
 from tgsweep.data.synthetic.configs import Shift
 from tgsweep.errors import unknown
 from tgsweep.models.catalog import ORACLE
-from tgsweep.models.configs import ModelConfig
+from tgsweep.models.configs import ADDED, ModelConfig
 from tgsweep.models.plugins.naming import model_reference, resolve
 from tgsweep.models.plugins.registry import entry_of
 from tgsweep.models.space import Range, Space
@@ -129,10 +129,14 @@ class ModelEntry(Settings):
         return self.config.model_fields[name].annotation is int
 
     def resolve(self, point: dict[str, Scalar]) -> dict[str, Scalar]:
-        """Every parameter of the model at this point of its space."""
+        """Every parameter at this point of the space, but for `ADDED` ones at their defaults."""
         defaults = {name: field.default for name, field in self.config.model_fields.items()}
         fixed = {name: value for name, value in self.params.items() if isinstance(value, Scalar)}
-        return {**defaults, **fixed, **point}
+        params = {**defaults, **fixed, **point}
+        for name, field in self.config.model_fields.items():
+            if ADDED in field.metadata and params[name] == field.default:
+                del params[name]
+        return params
 
 
 def _typed_param(config: type[ModelConfig], name: str, given: Any) -> Any:

@@ -111,6 +111,7 @@ class CellSearch:
             seed=seed,
             validation=self._validation,
             protocol=self._config.protocol,
+            revisions=self.cell.revisions,
         )
 
 

@@ -19,7 +19,7 @@ from optuna.trial import TrialState
 from tgsweep.models.space import Range
 from tgsweep.settings import Scalar
 from tgsweep.sweep.config.model_entry import ModelEntry
-from tgsweep.sweep.config.schema import SearchConfig
+from tgsweep.sweep.config.search import SearchConfig
 
 Point = dict[str, Scalar]
 
