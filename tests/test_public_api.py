@@ -20,8 +20,8 @@ SIGNATURES = {
     "resume": "path address mlflow listener",
     "status": "path",
 }
-CLASSES = """ClusterError GraphInfo History InputError Model ModelConfig OwnLossConfig PairwiseConfig
-    Queries Range Revealed Sweep Tally""".split()
+CLASSES = """ClusterError GraphInfo History InputError Model ModelConfig OwnLossConfig
+    PairwiseConfig Queries Range Revealed Sweep Tally""".split()
 IMPORTED_BY_MODELS = """graph.events:GraphInfo graph.history:History graph.queries:Tally
     models.base:Model models.heuristics:EdgeBank models.layers.basic:TimeEncoder
     models.signalrank.model:SignalRank models.stream.recurrent:JODIE models.stream.recurrent:TGN

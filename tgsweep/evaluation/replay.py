@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from time import perf_counter
 
 import numpy as np
@@ -25,12 +25,14 @@ from tgsweep.evaluation.steps import (
     eager_pass,
     exact_rows,
     revealed,
+    revealed_span,
     whole_timestamps,
     windows,
 )
 from tgsweep.graph.events import Span
 from tgsweep.graph.history import History
-from tgsweep.models.base import Model
+from tgsweep.graph.index import EventIndex
+from tgsweep.models.base import VERSIONED_EVENTS, Model
 from tgsweep.models.configs import TrainedConfig
 
 
@@ -68,7 +70,9 @@ class Replay:
 
         observes, reveals = model.stateful and history == "online", [span]
         if observes or shard.rules.cuts_timestamps:
-            reveals = windows(shard, span, model.config.events_per_update)
+            reveals = _evaluation_windows(model, shard, span)
+        versioned = observes and _is_versioned(model, shard)
+        self._versioned: list[tuple[Span, int]] = []  # each window, and the steps that score it
         if shard.rules.cuts_timestamps:
             bounds = [0, *(window.stop - span.start for window in reveals)]
         else:  # a query waits for every window that ends before its time, and for no other
@@ -78,7 +82,11 @@ class Replay:
         for (start, stop), window in zip(pairwise(bounds), reveals, strict=True):
             rows, revealing = Span(int(start), int(stop)), window if observes else Span(0, 0)
             most = self._scorer.rows_per_step
-            if model.whole_timestamps:
+            if versioned:
+                own = divide(rows, -(-rows.size // most), Span(0, 0)) if rows.size else []
+                self._versioned.append((window, len(own)))
+                steps += own
+            elif model.whole_timestamps:
                 parts = whole_timestamps(self._scorer.time, rows, most)
                 steps += [*(Step(part, Span(0, 0)) for part in parts), Step(Span(0, 0), revealing)]
             else:
@@ -88,7 +96,13 @@ class Replay:
 
     def run(self) -> Stepper[dict[Filter, Predictions]]:
         self._model.eval()
-        yield from self._pass(self._step, self._state)
+        steps = self._pass(self._step, self._state)
+        for window, count in self._versioned:
+            _observe_versioned(self._model, self._index, window)
+            yield from islice(steps, count)
+        yield from steps
+        if self._versioned:
+            self._model.observe_versioned(None)
         yield WAIT
         eval_set, facts, ranked = self._eval_set, self._eval_set.facts, self._scorer.ranked()
         about = (
@@ -139,17 +153,36 @@ class Replay:
 
 def observe_split(model: Model, shard: Shard, span: Span) -> Stepper[None]:
     """Brings a model's state to the end of a split, as an online replay would."""
-
-    @torch.no_grad()
-    def step(_: Rows | None, reveal: Rows | None) -> None:
-        if reveal:
-            model.observe(revealed(shard.index, reveal))
-
+    versioned = _is_versioned(model, shard)
     if model.stateful:
         model.eval()
-        reveals = windows(shard, span, model.config.events_per_update)
-        steps = [Step(Span(0, 0), window) for window in reveals]
-        yield from eager_pass(steps, shard.index.device)(step, dict)
+        for window in _evaluation_windows(model, shard, span):
+            if versioned:
+                _observe_versioned(model, shard.index, window)
+            else:
+                with torch.no_grad():
+                    model.observe(revealed(shard.index, exact_rows(window, shard.index.device)))
+            yield not WAIT
+    if versioned:
+        model.observe_versioned(None)
+
+
+def _is_versioned(model: Model, shard: Shard) -> bool:
+    return model.versioned and not shard.rules.cuts_timestamps
+
+
+def _evaluation_windows(model: Model, shard: Shard, span: Span) -> list[Span]:
+    """Under the strict protocol a query finds every earlier timestamp in memory. So timestamps are
+    observed one by one, unless the model keeps the versions of its state in between."""
+    if _is_versioned(model, shard):
+        return whole_timestamps(shard.host_time, span, VERSIONED_EVENTS)
+    in_batches = shard.rules.cuts_timestamps or model.adapts
+    return windows(shard, span, model.config.events_per_update if in_batches else 1)
+
+
+@torch.no_grad()
+def _observe_versioned(model: Model, index: EventIndex, window: Span) -> None:
+    model.observe_versioned(revealed_span(index, window))
 
 
 def _host(tensor: Tensor) -> np.ndarray:

@@ -39,7 +39,7 @@ class Model(nn.Module, ABC):
     capturable: ClassVar[bool] = False
     whole_timestamps: ClassVar[bool] = False
     sees_batch: bool = False
-    versioned: ClassVar[bool] = False
+    versioned: bool = False
     adapts: ClassVar[bool] = False
 
     def __init__(self, config: ModelConfig, graph: GraphInfo) -> None:

@@ -1,10 +1,13 @@
 """Per-node recurrent state with one pending message each."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
 from tgsweep.graph.tensors import take
 from tgsweep.models.layers.basic import narrowed_linear
 
@@ -37,24 +40,42 @@ class Memory(nn.Module):
         self.pending.zero_()
         self.updated.fill_(self.origin)
 
+    @property
+    def size(self) -> int:
+        return len(self.pending)
+
+    def rows(self, past: History, nodes: Tensor) -> Tensor:
+        """Returns the rows to read. Here a node has one, and in `MemoryVersions` several."""
+        return nodes
+
+    def nodes_of(self, rows: Tensor) -> Tensor:
+        return rows
+
     def read(self, nodes: Tensor) -> Tensor:  # [M] -> [M, width]
         """Returns the state that each node would have after its pending message."""
-        message, width = take(self.messages, nodes), self.width
+        message, (weight, bias, cell) = take(self.messages, nodes), self.cell()
+        return cell(linear(message, weight, bias), message) * take(self.pending, nodes)[:, None]
+
+    def cell(self) -> tuple[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]]:
+        """Returns the weight and bias that project a message, and the function from that
+        projection and the message, or its beginning, to the new state."""
+        width = self.width
         # Wherever the two products are simply added, the state's folds into the message's.
         added = 2 * width if self.gated else width
         rows = len(self.from_state.weight) - added
         weight, apart = self.from_state.weight.split([added, rows])
         bias, apart_bias = self.from_state.bias.split([added, rows])
-        weight = self.from_message.weight + pad(weight, (0, message.shape[1] - width, 0, rows))
-        summed = linear(message, weight, self.from_message.bias + pad(bias, (0, rows)))
-        if self.gated:
+
+        def new_state(summed: Tensor, message: Tensor) -> Tensor:
+            if not self.gated:
+                return summed.tanh()
             gates, fresh = summed.split([added, rows], 1)
             (reset, keep), old = gates.sigmoid().chunk(2, 1), message[:, :width]
-            new = fresh.addcmul(reset, linear(old, apart, apart_bias)).tanh()
-            state = new.lerp(old, keep)
-        else:
-            state = summed.tanh()
-        return state * take(self.pending, nodes)[:, None]
+            return fresh.addcmul(reset, linear(old, apart, apart_bias)).tanh().lerp(old, keep)
+
+        folded = pad(weight, (0, self.messages.shape[1] - width, 0, rows))
+        bias = self.from_message.bias + pad(bias, (0, rows))
+        return self.from_message.weight + folded, bias, new_state
 
     def write(self, nodes: Tensor, messages: Tensor, time: Tensor) -> None:
         """Stores the nodes' pending messages. A node may repeat only with the same message."""

@@ -4,17 +4,21 @@ Departure from DyGLib, under the strict protocol: memory takes in whole timestam
 holds an event from a query's own.
 """
 
+from collections.abc import Iterator
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from tgsweep.graph.events import GraphInfo
-from tgsweep.graph.history import History
+from tgsweep.graph.history import History, Neighbors
 from tgsweep.graph.queries import Revealed
 from tgsweep.graph.tensors import run_starts, take
 from tgsweep.models.configs import AttentionConfig, StreamConfig
-from tgsweep.models.layers.attention import GraphAttention
-from tgsweep.models.layers.basic import Dropout, add_features
+from tgsweep.models.layers.attention import GraphAttention, TemporalAttention
+from tgsweep.models.layers.basic import Dropout, add_features, join
 from tgsweep.models.layers.memory import Memory
+from tgsweep.models.layers.memory_versions import MemoryVersions, Partners
 from tgsweep.models.layers.sharing import distinct, representatives
 from tgsweep.models.stream.base import EmbeddingModel
 
@@ -22,10 +26,19 @@ from tgsweep.models.stream.base import EmbeddingModel
 class MemoryModel(EmbeddingModel):
     """A stream model that keeps a recurrent memory for each node."""
 
+    versioned = True
+
     def __init__(self, config: StreamConfig, graph: GraphInfo, gated: bool) -> None:
         super().__init__(config, graph)
         self.memory = Memory(graph, self.width, config.time_width, gated)
         self.floats_per_pair = 2 * self.memory.messages.shape[1] + 12 * self.width
+        self._versions: MemoryVersions | None = None  # made on first use, on the model's device
+        self._in_window = False
+
+    @property
+    def _table(self) -> Memory | MemoryVersions:
+        """The states that scoring reads."""
+        return self._versions if self._versions and self._in_window else self.memory
 
     def reset(self) -> None:
         self.memory.reset()
@@ -47,14 +60,27 @@ class MemoryModel(EmbeddingModel):
         # With fixed shapes a node has several rows, which dropout could make differ.
         self.memory.write(nodes, take(torch.cat(message, 1), place[kept]), time)
 
+    def observe_versioned(self, events: Revealed | None) -> None:
+        self._versions = self._versions or MemoryVersions(self.memory, self.graph)
+        self._in_window = events is not None
+        if events is None:
+            self._versions.close()
+        else:
+            self._versions.observe(events, self.time, self._partners)
+
     def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
         """Returns the part of a message that describes the other endpoint."""
         return state
 
-    def _states(self, past: History, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns a table of memory states, and each node's row in it."""
-        needed, row = distinct(nodes, self.graph.nodes + 1, past.fixed_shapes)
-        return self.memory.read(needed), row
+    def _partners(self, past: History, nodes: Tensor, time: Tensor) -> Partners:
+        """Returns the same for a whole window, whose states are not computed yet."""
+        return Partners(self._table.rows(past, nodes)[:, None])
+
+    def _states(self, past: History, rows: Tensor) -> Tensor:  # [M] -> [M, width]
+        if self._in_window:  # where a state is stored, and not computed on reading
+            return self._table.read(rows)
+        needed, place = distinct(rows, self.memory.size, past.fixed_shapes)
+        return take(self.memory.read(needed), place)
 
 
 class AttendingModel(MemoryModel):
@@ -65,11 +91,15 @@ class AttendingModel(MemoryModel):
         self.attention = GraphAttention(config, graph, self.width)
 
     def _attend(self, past: History, nodes: Tensor, time: Tensor) -> Tensor:
-        def base_of(asked: Tensor) -> tuple[Tensor, Tensor]:
+        table, self.attention.timeless = self._table, not self._in_window
+
+        def base_of(past: History, asked: Tensor) -> tuple[Tensor, Tensor]:
+            rows = table.rows(past, asked)
             if not self.graph.node_features:  # all nodes without a memory are then as the padding
-                asked = asked.where(take(self.memory.pending, asked), self.graph.nodes)
-            needed, row = distinct(asked, self.graph.nodes + 1, past.fixed_shapes)
-            return add_features(self.memory.read(needed), past.node_features(needed)), row
+                rows = rows.where(take(table.pending, rows), self.graph.nodes)
+            needed, place = distinct(rows, table.size, past.fixed_shapes)
+            features = past.node_features(table.nodes_of(needed))
+            return add_features(table.read(needed), features), place
 
         return self.attention(past, nodes, time, base_of, self.time)
 
@@ -93,9 +123,32 @@ class DyRep(AttendingModel):
 
     def __init__(self, config: AttentionConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph, gated=False)
+        if config.layers > 1:  # a message then reads so many nodes that few could go together
+            self.versioned = False
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
-        return take(*self._states(past, nodes))
+        return self._states(past, self._table.rows(past, nodes))
+
+    def _partners(self, past: History, nodes: Tensor, time: Tensor) -> Partners:
+        table, recent = self._table, self.attention.sampler(past, nodes)
+        asked = torch.cat([nodes[:, None], recent.node], 1)  # [V, 1 + K]
+        reads, layer = table.rows(past, asked), cast(TemporalAttention, self.attention.layers[0])
+        attend = layer.frozen(self.time.at_zero(), self.width)
+
+        def by_level(order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
+            led = Neighbors(*(take(each, order) for each in vars(recent).values()))
+            led = led.led_by(nodes[order], time[order])
+            fixed = join(led.features, self.time(led.time[:, :1], led.time))  # [V, 1 + K, ·]
+            # Not -inf: a node without neighbours attends evenly to its padding.
+            mask = torch.where(led.valid[:, None, 1:], 0.0, -1e10)
+            parts = (each.split(sizes) for each in (reads[order], led.node, fixed, mask))
+            for rows, owners, rest, padding in zip(*parts, strict=True):
+                base = table.read(rows)
+                if self.graph.node_features:
+                    base = add_features(base, past.node_features(owners))
+                yield attend(torch.cat([base, rest], -1), padding)
+
+        return Partners(reads, by_level)
 
     def _partner(self, past: History, nodes: Tensor, time: Tensor, state: Tensor) -> Tensor:
         return self._attend(past, nodes, time)
@@ -127,5 +180,6 @@ class JODIE(MemoryModel):
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
         mean, spread = take(self.gaps, is_source.long()).unbind(1)
-        gap = (self.graph.elapsed(time, self.memory.updated[nodes]) - mean) / spread
-        return self.dropout(take(*self._states(past, nodes)) * (1 + self.drift(gap[:, None])))
+        rows = self._table.rows(past, nodes)
+        gap = (self.graph.elapsed(time, self._table.updated[rows]) - mean) / spread
+        return self.dropout(self._states(past, rows) * (1 + self.drift(gap[:, None])))

@@ -19,7 +19,7 @@ class TGAT(EmbeddingModel):
         self.floats_per_pair = self.attention.floats_per_embedding
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
-        def features(asked: Tensor) -> tuple[Tensor, Tensor]:
+        def features(_: History, asked: Tensor) -> tuple[Tensor, Tensor]:
             needed, row = distinct(asked, self.graph.nodes + 1, fixed_shapes=True)  # no sorting
             return past.node_features(needed), row
 
