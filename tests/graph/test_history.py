@@ -11,6 +11,7 @@ from tgsweep.data.shards import Shard
 from tgsweep.graph.history import Draw, History
 
 NODES, RELATIONS = 9, 2
+SHUFFLED = np.random.default_rng(0).permutation(44 * NODES)
 
 
 @pytest.fixture(params=range(4))
@@ -84,6 +85,22 @@ def test_has_met_and_its_count(world, within):
         }
         assert set(met[row].nonzero()[:, 0].tolist()) == expected
     assert torch.equal(past.partner_count(nodes, rel, within), met.sum(1))
+
+
+@pytest.mark.parametrize("window", [None, 5])
+@pytest.mark.parametrize("in_order", [True, False])
+def test_the_histogram_of_object_counts(world, window, in_order):
+    _, past, nodes, times = world
+    rel = nodes % (2 * RELATIONS)
+    rows = rel.argsort(stable=True) if in_order else torch.from_numpy(SHUFFLED)
+    facts, rel = past.facts().select(rows), rel[rows]
+    facts = facts if window is None else facts.from_time(times[rows] - window)
+
+    row, count, size = facts.count_histogram(rel)
+
+    cells, sizes = torch.stack(facts.object_counts(rel)[::2]).unique(dim=1, return_counts=True)
+    found, expected = (torch.stack(each, 1) for each in ((row, count, size), (*cells, sizes)))
+    assert sorted(found.tolist()) == expected.tolist()
 
 
 def test_a_selection_cannot_reach_past_its_own_cut_off(world):

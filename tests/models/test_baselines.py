@@ -1,4 +1,4 @@
-"""Recency, PopTrack and TPNet's projections, against brute force."""
+"""EdgeBank, Recency and PopTrack, against brute force."""
 
 from itertools import permutations
 
@@ -7,13 +7,20 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from tests.support import fitted, listed
-from tgsweep.checks.harness import dataset_of, random_rows
-from tgsweep.evaluation.steps import Rows, revealed, windows
+from tests.support import ALL, fitted, knowledge_graph, listed, small_spec
+from tgsweep.checks.harness import dataset_of, predict, random_rows, state_of, trained
+from tgsweep.data.shards import EvalSet
+from tgsweep.evaluation.metrics import measure
+from tgsweep.evaluation.protocol import Validation
+from tgsweep.evaluation.replay import Replay
+from tgsweep.evaluation.steps import run_to_end
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
 from tgsweep.models import heuristics
+from tgsweep.models.base import Model
+from tgsweep.models.catalog import MODELS
 from tgsweep.models.configs import HEURISTICS, RecencyConfig
+from tgsweep.sweep.config.model_entry import ModelEntry
 
 NODES, UNIX = 6, 1_700_000_000_000
 UNTIL = [UNIX + time for time in (0, 1, 5, 17, 40)]
@@ -38,20 +45,78 @@ def ranks(values):
     return [place[value] for value in values]
 
 
+def all_ranks(model, shard, history="online"):
+    filters, eval_set = ["time-aware", "static", "raw"], EvalSet.build(shard, "test", ALL)
+    found = run_to_end(Replay(model, shard, eval_set, history, filters).run()).values()
+    return [(each.above, each.tied, each.rivals, each.score) for each in found]
+
+
+@pytest.mark.parametrize("either", [(False, False), (False, True), (True, True)])
 @pytest.mark.parametrize("until", UNTIL)
-def test_recency_ranks_as_tuples_do_in_every_order(until):
+def test_recency_ranks_as_tuples_do_in_every_order(until, either):
     data = world()
     (model, shard), known = fitted("recency", data), {}
     past = [event for event in listed(data.events) if event[3] < until]
+    model.either.copy_(torch.tensor(either))
     for triple in np.ndindex(NODES, 2, NODES):
-        own, anyone = ([e[3] for e in past if e[skip:3] == triple[skip:]] for skip in (0, 1))
+        counted = {triple, triple[::-1]} if either[triple[1]] else {triple}
+        own = [e[3] for e in past if e[:3] in counted]
+        anyone = [e[3] for e in past if e[1:3] == triple[1:]]
         recency = {"LR": max(own, default=-1), "GR": max(anyone, default=-1)}
         known[triple] = recency | {"LP": len(own), "GP": len(anyone)}
 
     for order in (each for size in (1, 2, 3, 4) for each in permutations(HEURISTICS, size)):
         model.config = RecencyConfig(order="-".join(order))
         expected = [tuple(values[name] for name in order) for values in known.values()]
-        assert ranks(every_score(model, shard, until).values()) == ranks(expected), order
+        scores = list(every_score(model, shard, until).values())
+        for direction in set(either):  # relations of two directions break their ties apart
+            kept = [at for at, triple in enumerate(known) if either[triple[1]] == direction]
+            found, wanted = (ranks([each[at] for at in kept]) for each in (scores, expected))
+            assert found == wanted, order
+
+
+def test_validation_chooses_recency_s_direction_for_each_relation():
+    """In relation 0 a message gets a reply. In 1 a source repeats itself, and 2 has no queries."""
+    random, rows = np.random.default_rng(0), []
+    for time in range(0, 400, 2):
+        u, v = random.permutation(20)[:2]
+        rows += [(u, 0, v, time), (v, 0, u, time + 1), (u, 1, (u + 1) % 20, time)]
+    columns = np.array([*rows, (0, 2, 1, 0)]).T
+    named = dict(zip(("src", "rel", "dst", "time"), columns, strict=True))
+    data = dataset_of(named, 20, (280, 340), 3)
+
+    def spec(**params):
+        return small_spec("recency", 0, Validation(metric="mrr", negatives=ALL), **params)
+
+    chosen, outgoing, either = (
+        measure(predict(spec(direction=each), data, negatives=ALL), "mrr")
+        for each in ("select", "outgoing", "either")
+    )
+
+    assert state_of(trained(spec(), data))["either"].tolist() == [True, False, False]
+    assert chosen > max(outgoing, either) + 0.05
+    assert not state_of(trained(spec(direction="outgoing"), data))  # as 0.2.0's checkpoints
+
+
+@pytest.mark.parametrize("order", ["LR-GR-LP-GP", "LP-LR-GR-GP", "LR-GR-GP", "LP"])
+@pytest.mark.parametrize("kind", ["stream", "frozen", "inverses", "bipartite"])
+def test_recency_s_shortlists_equal_scoring_every_node(kind, order, monkeypatch):
+    rows = random_rows(0, 500, nodes=30, times=300, relations=2)
+    if kind == "inverses":
+        data = knowledge_graph(nodes=30)
+    elif kind == "bipartite":
+        data = dataset_of(rows | {"dst": rows["dst"] + 30}, 60, (150, 200), 2, first_destination=30)
+    else:
+        data = dataset_of(rows, 30, (150, 200), 2)
+    model, shard = fitted("recency", data, order=order)
+    model.either[0], history = True, "frozen" if kind == "frozen" else "online"
+    monkeypatch.setattr(model, "rows_per_call", lambda: 16)  # several shortlists
+
+    assert model.lists
+    shortlisted = all_ranks(model, shard, history)
+    monkeypatch.setattr(type(model), "lists", False)
+
+    assert np.array_equal(shortlisted, all_ranks(model, shard, history))
 
 
 def test_recency_fails_rather_than_round(monkeypatch):
@@ -71,9 +136,9 @@ def test_an_order_names_known_heuristics_once(order):
 
 
 @pytest.mark.parametrize("decay", [1e-9, 0.5, 1.0])
-def test_poptrack_decays_by_strictly_later_events(decay):
+def test_poptrack_can_decay_with_every_strictly_later_event(decay):
     data = world()
-    model, shard = fitted("poptrack", data, decay=decay)
+    model, shard = fitted("poptrack", data, decay=decay, decay_every=1)
 
     for until in UNTIL:
         past, expected = [e for e in listed(data.events) if e[3] < until], np.zeros((2, NODES))
@@ -85,47 +150,55 @@ def test_poptrack_decays_by_strictly_later_events(decay):
         assert ranks(scores.values()) == ranks(counts)
 
 
+def test_poptrack_decays_once_a_batch_and_sees_its_own_batch():
+    rows = random_rows(0, 900, NODES) | {"time": np.arange(900)}
+    model, shard = fitted("poptrack", dataset_of(rows, NODES, (700, 800), 2), decay=0.5)
+    counts = np.zeros(NODES)
+
+    for start in range(0, 800, 200):
+        for stop in (start + 70, start + 200):
+            expected = counts + np.bincount(rows["dst"][start:stop], minlength=NODES)
+            scores = every_score(model, shard, stop)
+            np.testing.assert_allclose(np.exp([scores[0, 0, v] for v in range(NODES)]), expected)
+        counts = expected * 0.5
+
+
 def test_poptrack_keeps_apart_counts_that_would_underflow():
     rows = {"src": np.zeros(900), "dst": np.minimum(np.arange(900), 2), "time": np.arange(900)}
-    model, shard = fitted("poptrack", dataset_of(rows, NODES, (700, 800), 2), decay=1e-300)
+    data = dataset_of(rows, NODES, (700, 800), 2)
+    model, shard = fitted("poptrack", data, decay=1e-300, decay_every=1)
 
     scores = every_score(model, shard, 900)
 
     assert scores[0, 0, 2] > scores[0, 0, 1] > scores[0, 0, 0] > scores[0, 0, 3]
 
 
-@pytest.mark.parametrize(("window", "padding"), [(1, 0), (9, 3), (99, 0)])
-def test_tpnet_s_projections_sum_over_temporal_walks(window, padding):
-    data, now = world(events=36, times=12), UNIX + 10
-    model, shard = fitted("tpnet", data, decay=1.5, walk_length=3)
-    events = listed(data.events)[shard.spans["train"].rows]
-    contacts = [(*ends, time) for u, _, v, time in events for ends in ((u, v), (v, u))]
-    rate, matrices = 1.5 / (events[-1][3] - events[0][3]), np.zeros((NODES, 4, NODES))
+def test_edgebank_ignores_relations_and_edgebank_rx_does_not():
+    data = world(events=60)
+    past = {event[:3] for event in listed(data.events) if event[3] < UNTIL[3]}
 
-    def walk(start, node, before, length, weight):
-        matrices[start, length, node] += weight
-        for here, there, time in contacts:
-            if here == node and time < before and length < 3:
-                walk(start, there, time, length + 1, weight * np.exp(-rate * (now - time)))
+    def remembered(name, **params):
+        scores = every_score(*fitted(name, data, **params), UNTIL[3])
+        return {triple for triple, score in scores.items() if score}
 
-    for node in range(NODES):
-        walk(node, node, now, 0, 1.0)
-    for start, stop in windows(shard, shard.spans["train"], window):
-        ids = torch.arange(start, stop + padding)
-        model.observe(revealed(shard.index, Rows(ids.clamp(max=stop - 1), ids < stop, True)))
-
-    found = model.projections.read(torch.arange(NODES), torch.tensor(now))
-    assert matrices[:, 3].sum() > 1
-    np.testing.assert_allclose(found, matrices @ model.projections.base[:-1].numpy(), atol=1e-5)
+    assert remembered("edgebank") == {(u, rel, v) for u, _, v in past for rel in (0, 1)} != past
+    assert remembered("edgebank-rx") == remembered("edgebank", relations=True) == past
 
 
-def test_tpnet_s_projections_ignore_the_time_unit():
-    def projections(unit):
-        rows = random_rows(0, 100)
-        data = dataset_of(rows | {"time": rows["time"] * unit}, split=(28 * unit, 34 * unit))
-        model, shard = fitted("tpnet", data)
-        ids = torch.arange(*shard.spans["train"])
-        model.observe(revealed(shard.index, Rows(ids, ids >= 0, False)))
-        return model.projections.read(torch.arange(12), torch.tensor(30 * unit))
+@pytest.mark.parametrize("window", [None, 0.2])
+def test_edgebank_s_counts_across_relations_equal_scoring_every_node(window, monkeypatch):
+    model, shard = fitted("edgebank", knowledge_graph(events=120), window=window)
 
-    torch.testing.assert_close(projections(86_400_000), projections(1))
+    counted = all_ranks(model, shard)
+    monkeypatch.setattr(type(model), "tally", Model.tally)
+
+    assert np.array_equal(counted, all_ranks(model, shard))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_search_trains_a_time_encoding_above_the_published_rate(name):
+    entry = ModelEntry.model_validate({"name": name, "params": "search"})
+    # TPNet encodes the logarithm of an age, which needs no low frequency.
+    if "learn_time" in entry.config.model_fields and name != "tpnet":
+        assert entry.space["lr"].high > 1e-4
+        assert entry.space["learn_time"] == (False,)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tests.support import ALL, VARIANTS, fitted, generated, knowledge_graph, small_spec
-from tgsweep.checks.harness import predict, trained
+from tgsweep.checks.harness import dataset_of, predict, state_of, trained
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.metrics import measure, per_query
@@ -22,7 +22,7 @@ from tgsweep.models.base import Model
 from tgsweep.models.layers.basic import Dropout, unit
 from tgsweep.models.tkg import dimnet
 from tgsweep.models.tkg.decoder import ConvTransE
-from tgsweep.models.tkg.recurrency import ALPHAS, DECAYS
+from tgsweep.models.tkg.recurrency import ALPHAS, DECAYS, grids
 from tgsweep.training.loop import train
 from tgsweep.training.own_loss import OwnLossTrainer
 
@@ -185,9 +185,61 @@ def test_recurrency_selects_for_each_relation_on_validation():
     for rel in (0, 4):
         decay = max(DECAYS, key=lambda each: mrr(rel, decay=each, alpha=1))
         alpha = max(ALPHAS, key=lambda each: mrr(rel, decay=decay, alpha=each))
-        assert (chosen["decay"][rel], chosen["alpha"][rel]) == (decay, min(alpha, 0.99999))
+        assert (chosen["decay"][rel], chosen["alpha"][rel]) == (decay, alpha)
     assert (chosen["decay"][2], chosen["alpha"][2]) == (0.1, 0.99999)
     assert len(set(chosen["decay"].tolist())) > 2
+
+
+def conversations(ticks):
+    """Sources stay with a partner for a while, among popular strangers. Each event has its own
+    timestamp, with `ticks` to choose from."""
+    random, size = np.random.default_rng(0), 600
+    src, partner, dst = random.integers(20, size=size), np.arange(20), []
+    for node in src:
+        if random.random() < 0.3:
+            partner[node] = 20 * random.random() ** 3
+        dst.append(partner[node])
+    time = np.arange(size) * ticks + random.integers(max(1, ticks // 100), size=size)
+    return dataset_of({"src": src, "dst": dst, "time": time}, 20, (400 * ticks, 500 * ticks))
+
+
+def test_recurrency_is_as_good_with_finer_timestamps():
+    spec = small_spec("recurrency", 0, RANKING)
+
+    coarse, fine = (
+        measure(predict(spec, conversations(ticks), negatives=ALL), "mrr") for ticks in (1, 10**6)
+    )
+
+    assert coarse > 0.7
+    assert fine == pytest.approx(coarse, abs=0.005)
+
+
+def test_recurrency_keeps_the_alpha_that_validation_chose():
+    model, _ = fitted("recurrency", knowledge_graph())
+
+    model.tune(lambda: model.alpha.clone())
+
+    assert (model.alpha == 1).all()
+
+
+def test_recurrency_s_grids_are_the_paper_s_until_a_stream_outlasts_them():
+    decays, alphas = grids(3e6)
+
+    assert grids(10_000) == (list(DECAYS), list(ALPHAS))
+    assert decays[:2] == [0, 1e-7]
+    assert alphas[-2:] == [1 - 1e-8, 1]
+
+
+def test_recurrency_reads_a_checkpoint_without_a_unit_in_steps():
+    data = conversations(1000)
+    state = state_of(trained(small_spec("recurrency", select=False, decay=1e-4), data))
+    del state["unit"]
+    model, _ = fitted("recurrency", data)
+    assert model.unit > 900
+
+    model.load_state_dict(state)
+
+    assert model.unit == 1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch import Tensor
 from tgsweep.graph.derived import decayed_counts
 from tgsweep.graph.facts import Grouping, Snapshot
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import expand_ranges, keys_between, take
+from tgsweep.graph.tensors import expand_ranges, keys_between, run_numbers, run_starts, take
 
 
 class Edges(NamedTuple):
@@ -128,6 +128,43 @@ class FactHistory:
         kept = (stop > start).nonzero()[:, 0]
         dst = take(grouping.keys, take(group, kept)) % nodes
         return take(row, kept), dst, take(stop - start, kept)
+
+    def count_histogram(self, rel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns how many nodes have each non-zero `object_count`, as (row, count, nodes). Each
+        row is worked out from the one before, so give them in order of relation and time."""
+        run, opens = run_numbers(rel), run_starts(rel)
+        row, dst = self._changed_objects(rel, opens)
+        now, before = (self.select(at).object_count(take(rel, row), dst) for at in (row, row - 1))
+        # A node whose count changes joins one bar of the histogram, and leaves another.
+        count = torch.cat([now, before * ~take(opens, row)])
+        key, order = (count * len(rel) + row.repeat(2)).sort()
+        count, row, change = key // len(rel), key % len(rel), torch.where(order < len(row), 1, -1)
+        bar, total = run_numbers(count, take(run, row)), change.cumsum(0)
+        nodes = total - take(total - change, torch.searchsorted(bar, bar))
+        end = torch.searchsorted(run, take(run, row), right=True)
+        stop = end.where(run_starts(bar).roll(-1), row.roll(-1))  # the bar's next change
+        piece, row = expand_ranges(row, stop.where((count > 0) & (nodes > 0), row))
+        return row, take(count, piece), take(nodes, piece)
+
+    def latest_of_relation(self, rel: Tensor, count: Tensor) -> Edges:
+        """Lists the last `count` [Q] facts of each row's relation."""
+        grouping = self._table.by("rel")
+        start, stop = self._range(grouping, grouping.find(rel))
+        return self._edges(grouping, start.maximum(stop - count), stop)
+
+    def _changed_objects(self, rel: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
+        """Lists as (row, node) all objects of the rows that `opens` marks, and for the other rows
+        the objects of the facts in which they differ from the row before."""
+        grouping, nodes = self._table.by("rel"), self._index.graph.nodes
+        heads = opens.nonzero()[:, 0]
+        owner, dst, _ = self.select(heads).object_counts(take(rel, heads))
+        cells = [take(heads, owner) * nodes + dst]
+        for bound in self._range(grouping, grouping.find(rel)):
+            earlier = bound.where(opens, bound.roll(1))
+            between = self._edges(grouping, earlier.minimum(bound), earlier.maximum(bound))
+            cells.append(between.owner * nodes + between.dst)
+        cell = torch.cat(cells).unique()
+        return cell // nodes, cell % nodes
 
     def _range(self, grouping: Grouping, group: Tensor) -> tuple[Tensor, Tensor]:
         return grouping.before(group, self.first), grouping.before(group, self.seen)

@@ -1,5 +1,6 @@
 """Lookups into the events before each query of a batch."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -84,6 +85,10 @@ class History:
         if before is not None or self._now is not None:
             selected._now = until if self._now is None else self._now[rows]
         return selected
+
+    def without_relations(self) -> Self:
+        """Returns the same past, with the relation 0 for every event."""
+        return self._over(self._index.without_relations())
 
     def facts(self) -> FactHistory:
         """Returns the same past as snapshots of directed facts. Not for a `capturable` model."""
@@ -186,11 +191,17 @@ class History:
         event = self._last_event(scope, src, rel, dst)
         return occurrences.rank(self._index, scope, first, event, _per_row(self._visible, event))
 
-    def log_popularity(self, rel: Tensor, dst: Tensor, rate: float) -> Tensor:  # float64
-        """Returns the log of the count of a relation's events that lead to a node, or -inf for
-        none. Each event decays by exp(-rate) for every strictly later event in the graph."""
+    def mutual_rank(self, first: Criterion, src: Tensor, rel: Tensor, dst: Tensor) -> HeuristicRank:
+        """Gives the local `heuristic_rank` by the events between two nodes in either direction."""
+        past = self._over(self._index.undirected())
+        return past.heuristic_rank("local", first, src.minimum(dst), rel, src.maximum(dst))
+
+    def log_popularity(self, rel: Tensor, dst: Tensor, rate: float, batch: int = 1) -> Tensor:
+        """Returns the float64 log of the count of a relation's events that lead to a node, or -inf
+        for none. Counts decay by exp(-rate * batch) whenever another `batch` events begin."""
         event = self._last_arrival(rel, dst)
-        return occurrences.log_popularity(self._index, rate, event, _per_row(self._visible, event))
+        visible = _per_row(self._visible, event)
+        return occurrences.log_popularity(self._index, rate, batch, event, visible)
 
     def partner_count(self, src: Tensor, rel: Tensor, within: int | None = None) -> Tensor:  # [Q]
         """Counts the destinations for which `has_met` is true, without listing them."""
@@ -204,6 +215,11 @@ class History:
 
         expired = torch.searchsorted(expiries, self.until)
         return among_first(opened, self._visible) - among_first(closed, expired)
+
+    def _over(self, index: EventIndex) -> Self:
+        same = copy.copy(self)
+        same._index = index
+        return same
 
     def _last_event(self, scope: Scope, src: Tensor, rel: Tensor, dst: Tensor) -> Tensor:
         """Finds the last event of (src, rel, dst), from any source if global; -1 without one."""

@@ -1,7 +1,7 @@
 """Sorted views of an event stream, which make each lookup a binary search and a gather."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -78,6 +78,32 @@ class EventIndex:
     def facts(self) -> FactTable:
         columns = (self.src, self.rel, self.dst, self.time)
         return self.derived("facts", lambda: FactTable(self.graph, *columns))
+
+    def undirected(self) -> "EventIndex":
+        """Returns the index of the same events, each from its lower node to its higher."""
+
+        def build() -> "EventIndex":
+            low, high = self.src.minimum(self.dst), self.src.maximum(self.dst)
+            return self._relabelled(self.graph, low, self.rel, high)
+
+        return self.derived("undirected", build)
+
+    def without_relations(self) -> "EventIndex":
+        """Returns the index of the same events, all with the relation 0."""
+
+        def build() -> "EventIndex":
+            graph = replace(self.graph, relations=1, inverses=False)
+            return self._relabelled(graph, self.src, torch.zeros_like(self.rel), self.dst)
+
+        return self if self.graph.relations == 1 else self.derived("without relations", build)
+
+    def _relabelled(self, graph: GraphInfo, src: Tensor, rel: Tensor, dst: Tensor) -> Self:
+        """Each event must keep its two nodes, so that the contacts stay as they are."""
+        triples, position = graph.triple(src, rel, dst).unique(return_inverse=True)
+        keys = (position * len(self) + torch.arange(len(self), device=self.device)).sort().values
+        return replace(
+            self, graph=graph, src=src, rel=rel, dst=dst, triples=triples, occurrence_keys=keys
+        )
 
     def first_events(self) -> Tensor:  # [P]
         """Returns the event in which each of `triples` first occurs."""

@@ -57,19 +57,26 @@ def rank(
     return HeuristicRank(start * seen, width.where(seen, 1), offset, total)
 
 
-def log_popularity(index: EventIndex, rate: float, event: Tensor, visible: Tensor) -> Tensor:
+def log_popularity(
+    index: EventIndex, rate: float, batch: int, event: Tensor, visible: Tensor
+) -> Tensor:
     """Returns the log of the sum of exp(-rate * age) over a (rel, dst)'s events up to `event`, or
-    -inf at -1. An age is the number of strictly later events among the first `visible`."""
+    -inf at -1. An age counts events, in whole batches, up to the last of the first `visible`.
+    A timestamp belongs to the batch in which it ends."""
+
+    def batch_start(events: Tensor) -> Tensor:
+        return (events - 1) // batch * batch
 
     def build() -> tuple[Tensor, Tensor]:
         owner, listed = _split(index, "global")
-        clock = torch.searchsorted(index.time, index.time, right=True)
+        clock = batch_start(torch.searchsorted(index.time, index.time, right=True))
         rates = torch.full_like(clock, rate, dtype=torch.float64)
         total = take(decayed_counts(owner, take(clock, listed), rates), listed.argsort())
         return pad(total.log(), (1, 0), value=-torch.inf), pad(clock.double(), (1, 0))
 
-    total, clock = (take(table, event + 1) for table in index.latest("popularity", rate, build))
-    return total - rate * (visible - clock)
+    tables = index.latest("popularity", (rate, batch), build)
+    total, clock = (take(table, event + 1) for table in tables)
+    return total - rate * (batch_start(visible) - clock)
 
 
 def _rank_tables(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Tensor, ...]:

@@ -32,6 +32,7 @@ MODELS = {
     "random": Entry(configs.ModelConfig, "heuristics:Random", counts=True),
     ORACLE: Entry(configs.ModelConfig, "tkg.oracle:Oracle"),
     "edgebank": Entry(configs.EdgeBankConfig, "heuristics:EdgeBank", counts=True),
+    "edgebank-rx": Entry(configs.EdgeBankRXConfig, "heuristics:EdgeBankRX", counts=True),
     "recency": Entry(configs.RecencyConfig, "heuristics:Recency"),
     "poptrack": Entry(configs.PopTrackConfig, "heuristics:PopTrack"),
     "static": Entry(configs.StaticConfig, "static:Static"),

@@ -61,14 +61,28 @@ class EdgeBankConfig(ModelConfig):
     search_space: ClassVar[Space] = {"window": (None, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)}
 
     window: float | None = Field(None, gt=0, le=100)
+    relations: Annotated[bool, ADDED] = False  # whether a pair must have had the query's relation
+
+
+class EdgeBankRXConfig(EdgeBankConfig):
+    """The parameters of EdgeBank-RX."""
+
+    relations: Literal[True] = True
 
 
 class RecencyConfig(ModelConfig):
-    """The `order` of Recency's heuristics, in which each breaks the ties of those before it."""
+    """The parameters of Recency.
+
+    Attributes:
+        order: The heuristics, of which each breaks the ties of those before it.
+        direction: Whether the local ones count the source's `outgoing` events, as published, or
+            those in `either` direction. With `select`, validation decides for each relation.
+    """
 
     search_space: ClassVar[Space] = {"order": _LOCAL_FIRST + _GLOBAL_FIRST}
 
     order: str = "LR-GR-LP-GP"
+    direction: Annotated[Literal["select", "outgoing", "either"], ADDED] = "select"
 
     @pydantic.field_validator("order")
     @classmethod
@@ -81,13 +95,20 @@ class RecencyConfig(ModelConfig):
 
 
 class PopTrackConfig(ModelConfig):
-    """PopTrack's `decay` is the share of a count that is left after 200 later events."""
+    """The parameters of PopTrack.
+
+    Attributes:
+        decay: The share of a count that is left after 200 later events.
+        decay_every: The number of events from one decay to the next; 200 as published.
+    """
 
     search_space: ClassVar[Space] = {
-        "decay": (1e-16, 1e-4, 0.01, 0.1, 0.4, 0.7, 0.9, 0.97, 0.997, 1.0)
+        "decay": (1e-16, 1e-4, 0.01, 0.1, 0.4, 0.7, 0.9, 0.97, 0.997, 1.0),
+        "decay_every": (200, 1),
     }
 
     decay: float = Field(0.9, gt=0, le=1)
+    decay_every: Annotated[int, Field(ge=1, le=10**9), ADDED] = 200
 
 
 class TrainedConfig(ModelConfig):
@@ -183,6 +204,7 @@ class StreamConfig(PairwiseConfig):
     search_space: ClassVar[Space] = {
         "lr": Range(low=1e-4, high=3e-3, log=True),
         "dropout": Range(low=0, high=0.5),
+        "learn_time": (False,),  # these rates would erase its frequencies
     }
 
     width: Width = 172  # widened to the node features, if they are wider
