@@ -26,8 +26,8 @@ class Change(NamedTuple):
 GENERAL: dict[str, list[Change]] = {
     "trainer": [],  # of every model with weights
     "evaluator": [],  # of every model
-    "memory": [Change("0.3.0", "evaluation gives memory every earlier timestamp")],
-    "negatives": [Change("0.3.0", "evaluation negatives no longer depend on the unit of time")],
+    "memory": [Change("0.3.0", "a memory is evaluated on every earlier timestamp")],
+    "negatives": [Change("0.3.0", "negatives are drawn without regard to the unit of time")],
     "tests": [Change("0.3.0", "tests mark the pairs that have never been seen")],
     "search": [Change("0.3.0", "TPE and halving choose other configurations")],
 }

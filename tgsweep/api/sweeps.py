@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from tgsweep import revisions
 from tgsweep.errors import InputError, unknown
 from tgsweep.evaluation.protocol import Metric, Ties
 from tgsweep.store.contents import Contents
@@ -18,7 +19,7 @@ from tgsweep.sweep.launchers.base import Launcher
 from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.launchers.ray_up import RayUpTransport
 from tgsweep.sweep.launchers.remote import RemoteLauncher
-from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
+from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan, upgrade_plan
 from tgsweep.sweep.progress import Listener
 
 if TYPE_CHECKING:
@@ -102,8 +103,7 @@ def launch(
     _require_here(folder)
     with folder.writing():
         notices = [describe(*loaded) for loaded in datasets]
-        if replaced := save_plan(name, settings, datasets, folder):
-            notices.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
+        notices += save_plan(name, settings, datasets, folder)
         del datasets  # the shard actors read them from the folder
         return _run(folder, launcher, mlflow, listener or Listener(), notices)
 
@@ -117,6 +117,8 @@ def resume(
 ) -> Sweep:
     """Finishes a sweep on the data that it began with, and tries its failed trials again.
 
+    In an unfinished sweep of an older version, trials whose code has changed since run again.
+
     Args:
         path: The sweep folder.
         address: A Ray address, "local", or the file of a cluster that `ray up` has started.
@@ -127,7 +129,13 @@ def resume(
     if not launcher.may_hold(folder):
         _require_here(folder)
     with folder.writing():
-        return _run(folder, launcher, mlflow, listener or Listener())
+        notices, runs = [], True
+        # Today's code must add nothing to an older version's results.
+        if folder.manifest().revisions != revisions.current() and not folder.remote_job():
+            contents = Contents(folder)
+            if runs := contents.unfinished or bool(contents.failures()):
+                notices = upgrade_plan(folder)
+        return _run(folder, launcher, mlflow, listener or Listener(), notices, runs)
 
 
 def status(path: str | Path) -> Contents:
@@ -192,7 +200,8 @@ def _run(
     launcher: Launcher,
     mlflow: bool,
     listener: Listener,
-    notices: Sequence[str] = (),
+    notices: Sequence[str],
+    runs_jobs: bool = True,
 ) -> Sweep:
     for notice in (f"Ray: {launcher.description}", *launcher.hints()):
         listener.notice(notice)
@@ -205,7 +214,8 @@ def _run(
 
     tracker = Tracker(folder.path.name) if mlflow else None
     try:
-        launcher.run(folder, listener, tracker.log if tracker else lambda *_: None)
+        if runs_jobs:
+            launcher.run(folder, listener, tracker.log if tracker else lambda *_: None)
         tables = reduce(contents := Contents(folder))
         folder.write_all(tables.files())
         if tracker:

@@ -30,13 +30,11 @@ class Negatives(Settings):
 
     @model_validator(mode="after")
     def _no_unused_options(self) -> Self:
+        drawn = ["share", "seed"] if self.share < 1 else []
         if self.sampler == "all":
-            drawn = ["share", "seed"] if self.share < 1 else []
             self.reject_unused(["sampler", "horizon", *drawn], "ranking against all nodes")
-        elif self.share < 1:
-            raise ValueError("`share` thins the queries of `sampler: all` alone")
         elif self.sampler == "given":
-            self.reject_unused(["sampler"], "given negatives")
+            self.reject_unused(["sampler", *drawn], "given negatives")
         return self
 
     @property

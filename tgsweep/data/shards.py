@@ -87,6 +87,7 @@ class EvalSet:
     facts: Facts
     recurring_pair: Tensor  # [Q]: (src, dst) occurs in training, under any relation
     new_node: Tensor  # [Q]: src or dst does not occur in training
+    never_seen: Tensor  # [Q]: (src, dst) does not occur before the query, under any relation
     candidates: Candidates | None  # None: all destinations
     checksum: str
     filled: float  # the share of negatives that are random because their pool ran short
@@ -100,8 +101,10 @@ class EvalSet:
         facts, train = Facts.of(index, span), Facts.of(training.index, training.spans["train"])
         if negatives.horizon is not None:
             facts = _within(facts, index, ticks_in(negatives.horizon, graph.ticks_per_unit))
-        if negatives.share < 1:
-            facts = _thinned(facts, graph, negatives.share, negatives.seed)
+        kept = _sample(facts, graph, negatives) if negatives.share < 1 else None
+        # A draw of whole pairs must know every true pair of its time, so it is thinned afterwards.
+        if kept is not None and negatives.replace == "destination" and negatives.sampler != "given":
+            facts, kept = _selected(facts, kept), None
 
         candidates, filled = None, 0.0
         if not shard.rules.checks_negatives:
@@ -112,6 +115,8 @@ class EvalSet:
             candidates = from_given(graph, facts, given, rows)
         elif negatives.sampler != "all":
             candidates, filled = draw_for_evaluation(index, facts, negatives, train_stop)
+        if kept is not None and candidates:
+            facts, candidates = _selected(facts, kept), candidates.select(kept)
 
         seen = torch.zeros(graph.nodes, dtype=torch.bool)
         seen[train.src] = seen[train.dst] = True
@@ -122,7 +127,20 @@ class EvalSet:
         content = [facts.triples(graph), facts.time]
         content += [candidates.triples, candidates.rival] if candidates else []
         digest = checksum(tensor.numpy() for tensor in content)
-        return cls(split, facts, recurring, new_node, candidates, digest, filled)
+        never_seen = _never_seen(index, facts)
+        return cls(split, facts, recurring, new_node, never_seen, candidates, digest, filled)
+
+
+def _never_seen(index: EventIndex, facts: Facts) -> Tensor:
+    src, _, dst = index.graph.unpack(index.triples)
+    pairs, pair = (src * index.graph.nodes + dst).unique(return_inverse=True)
+    times = index.time[index.first_events()]
+    first = torch.empty_like(pairs).scatter_reduce_(0, pair, times, "amin", include_self=False)
+    return first[torch.searchsorted(pairs, facts.src * index.graph.nodes + facts.dst)] >= facts.time
+
+
+def _selected(facts: Facts, rows: Tensor) -> Facts:
+    return Facts(facts.src[rows], facts.rel[rows], facts.dst[rows], facts.time[rows])
 
 
 def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
@@ -135,9 +153,8 @@ def _within(facts: Facts, index: EventIndex, horizon: int) -> Facts:
     return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], start[kept])
 
 
-def _thinned(facts: Facts, graph: GraphInfo, share: float, seed: int) -> Facts:
-    """Keep a share of the distinct (time, src, rel), each with all its answers, for filtering."""
+def _sample(facts: Facts, graph: GraphInfo, negatives: Negatives) -> Tensor:
+    """Mark a share of the distinct (time, src, rel), each with all its answers, for filtering."""
     group = facts.groups(facts.subjects(graph))
-    draws = keyed_hash(torch.arange(int(group.max()) + 1), seed)
-    kept = draws[group] <= draws.kthvalue(math.ceil(share * len(draws))).values
-    return Facts(facts.src[kept], facts.rel[kept], facts.dst[kept], facts.time[kept])
+    draws = keyed_hash(torch.arange(int(group.max()) + 1), negatives.seed)
+    return draws[group] <= draws.kthvalue(math.ceil(negatives.share * len(draws))).values

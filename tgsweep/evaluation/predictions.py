@@ -21,12 +21,18 @@ class Predictions:
     rivals: np.ndarray  # all rivals, after the filter
     score: np.ndarray  # the answer's
     rival_scores: np.ndarray  # [Q, K], NaN in a short row; K is 0 against all nodes
+    never_seen: np.ndarray | None = None  # tests before 0.3.0 did not store it
 
     def __len__(self) -> int:
         return len(self.time)
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        columns = vars(self).items()
+        return type(self)(**{name: each[rows] for name, each in columns if each is not None})
+
+    def contested(self) -> Self:
+        """The queries that have a rival. Any model would rank the others first."""
+        return self if self.rivals.all() else self.select(self.rivals > 0)
 
     @property
     def sampled(self) -> bool:

@@ -1,6 +1,6 @@
 """The choices that define an evaluation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -28,6 +28,13 @@ class EvalProtocol(Settings):
     history: HistoryMode = "online"
     negatives: Negatives = Negatives()
     filter: Filter = "time-aware"
+    revision: int = Field(0, exclude_if=lambda revision: not revision)  # of the code that tests
+
+    @property
+    def headline(self) -> Metric:
+        """The metric that leads its table. One negative a query is too few to rank."""
+        drawn = self.negatives.sampler not in ("all", "given")
+        return "auroc" if drawn and self.negatives.count == 1 else "mrr"
 
     @property
     def key(self) -> str:
@@ -35,11 +42,14 @@ class EvalProtocol(Settings):
 
 
 class Validation(Settings):
-    """What early stopping and the search maximise, with expected ties and event averages."""
+    """The value that early stopping and the search maximise, under the time-aware filter."""
 
     metric: Metric = "ap"
     negatives: Negatives = Negatives()
     history: HistoryMode = "online"
+    # These two are left out at their defaults, so that older trials keep their ids.
+    ties: Ties = Field("expected", exclude_if=lambda ties: ties == "expected")
+    averaging: Averaging = Field("event", exclude_if=lambda averaging: averaging == "event")
 
     @model_validator(mode="after")
     def _metric_suits_negatives(self) -> Self:
@@ -60,21 +70,22 @@ class ValidationConfig(Settings):
 
     metric: Metric | None = None
     negatives: Negatives | None = None
-    history: HistoryMode = "online"
+    history: HistoryMode | None = None
 
     def resolved(self, ranks_all: bool) -> Validation:
+        """Completes a validation that names a metric or negatives."""
         pooled = self.metric in ("ap", "auroc")
         usual = Negatives(sampler="all" if ranks_all and not pooled else "random")
         negatives = self.negatives or usual
         metric = self.metric or ("mrr" if ranks_all and negatives.sampler == "all" else "ap")
-        return Validation(metric=metric, negatives=negatives, history=self.history)
+        return Validation(metric=metric, negatives=negatives, history=self.history or "online")
 
 
 class EvaluationConfig(Settings):
     """How the selected configurations are scored. Every combination is reported."""
 
     history: OneOrMore[HistoryMode] = ("online",)
-    negatives: OneOrMore[Negatives] | None = None  # see `negatives_for`
+    negatives: OneOrMore[Negatives] | None = None  # by default, they depend on the dataset
     filter: OneOrMore[Filter] = ("time-aware",)  # against all nodes; samples hold no true pair
     ties: OneOrMore[Ties] | None = None  # see `ties_for`
     averaging: OneOrMore[Literal["event", "source"]] = ("event",)
@@ -106,18 +117,15 @@ class EvaluationConfig(Settings):
             return f"prevalence needs random negatives: {HARD_NEGATIVES}"
         return None
 
-    def negatives_for(self, usual: Negatives | None) -> tuple[Negatives, ...]:
-        return self.negatives or (usual or Negatives(),)
-
     def ties_for(self, official: Negatives | None) -> tuple[Ties, ...]:
         """The tie rules. TGB's data defaults to the mean rank, as its leaderboards do."""
         return self.ties or ("mean" if official else "expected",)
 
-    def protocols(self, usual: Negatives | None) -> list[EvalProtocol]:
+    def protocols(self, all_negatives: Sequence[Negatives]) -> list[EvalProtocol]:
         return [
             EvalProtocol(split=split, history=history, negatives=negatives, filter=name)
             for split in ("val", "test")
             for history in self.history
-            for negatives in self.negatives_for(usual)
+            for negatives in all_negatives
             for name in (self.filter if negatives.sampler == "all" else ("time-aware",))
         ]

@@ -104,17 +104,11 @@ class Replay:
         if self._versioned:
             self._model.observe_versioned(None)
         yield WAIT
-        eval_set, facts, ranked = self._eval_set, self._eval_set.facts, self._scorer.ranked()
-        about = (
-            facts.src,
-            facts.rel,
-            facts.dst,
-            facts.time,
-            eval_set.recurring_pair,
-            eval_set.new_node,
-        )
+        queries, ranked = self._eval_set, self._scorer.ranked()
+        about = (*vars(queries.facts).values(), queries.recurring_pair, queries.new_node)
+        rest = (ranked.score, ranked.rival_scores, queries.never_seen)
         return {
-            name: Predictions(*map(_host, (*about, *counts, ranked.score, ranked.rival_scores)))
+            name: Predictions(*map(_host, (*about, *counts, *rest)))
             for name, counts in ranked.counts.items()
         }
 

@@ -9,20 +9,20 @@ import numpy as np
 from tgsweep.data.tables.times import format_time
 from tgsweep.evaluation.predictions import Predictions
 
-STANDARD_SLICES = ("all", "recurring_pair", "new_pair", "new_node")
+STANDARD_SLICES = ("all", "recurring_pair", "new_pair", "new_node", "never_seen")
 THIN = 100  # queries; with fewer, a metric's standard error can pass 0.05
 
 Slices = Iterator[tuple[str, Predictions]]
 
 
 def standard_slices(predictions: Predictions) -> Slices:
-    """All queries, and those that are new or recurring relative to the training split."""
-    recurring = predictions.recurring_pair
-    yield "all", predictions
-    for name, rows in zip(
-        STANDARD_SLICES[1:], (recurring, ~recurring, predictions.new_node), strict=True
-    ):
-        if rows.any():
+    """All queries with a rival, and those that are new or recurring. No slice is empty."""
+    recurring = (predictions := predictions.contested()).recurring_pair
+    if len(predictions):
+        yield "all", predictions
+    marks = (recurring, ~recurring, predictions.new_node, predictions.never_seen)
+    for name, rows in zip(STANDARD_SLICES[1:], marks, strict=True):
+        if rows is not None and rows.any():
             yield name, predictions.select(rows)
 
 

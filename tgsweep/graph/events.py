@@ -55,7 +55,8 @@ class Events:
             same = np.r_[False, np.diff(time[order]) == 0, False]
             tied = np.flatnonzero(same[1:] | same[:-1])
             rows = order[tied]
-            content = (src[rows], rel[rows], dst[rows], time[rows] - time.min())
+            moment = np.cumsum(~same[:-1])[tied] - 1  # counts timestamps, so it has no unit
+            content = (src[rows], rel[rows], dst[rows], moment)
             rows = rows[np.argsort(keyed_hash(*content, *features[rows].view(np.int32).T))]
             order[tied] = rows[np.argsort(time[rows], kind="stable")]
         columns = [column[order] for column in (src, rel, dst, time, features)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from tgsweep.data.sampling_config import Negatives
 from tgsweep.errors import unknown
@@ -52,10 +52,11 @@ class ProbeTask(Settings):
     """The probe to run on a trained model. It replaces the evaluation setting in a probe's cell."""
 
     probe: str
+    revision: int = Field(0, exclude_if=lambda revision: not revision)  # of the code that tests
 
     @property
     def key(self) -> str:
-        return f"probe-{self.probe}"
+        return f"probe-{self.probe}" + f"-{self.revision}" * bool(self.revision)
 
     @property
     def negatives(self) -> Negatives | None:

@@ -18,7 +18,7 @@ RUN_COLUMNS = "dataset data_seed model seed protocol split history negatives fil
 COLUMNS = [
     *RUN_COLUMNS,
     *"ties averaging slice metric value count thin rivals filled".split(),
-    *"trial data_checksum negatives_checksum".split(),
+    *"trial data_checksum negatives_checksum without_rival".split(),
 ]
 
 
@@ -52,6 +52,9 @@ def result_rows(
 ) -> Iterator[Row]:
     run, dataset = describe_run(trial, protocol), trial.cell.dataset
     run["eval_protocol"] = protocol  # not a column; comparisons load a row's predictions with it
+    run["without_rival"] = int((predictions.rivals == 0).sum())  # of the split, and left out
+    if not len(predictions := predictions.contested()):
+        return
     by_time = config.by_time
     if truth and not by_time:
         by_time = "timestamp" if len(truth.signal) <= _MOST_TIMESTAMPS else _TIME_BUCKETS

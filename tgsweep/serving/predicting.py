@@ -18,11 +18,14 @@ from tgsweep.data.sources import FileSource
 from tgsweep.data.tables.columns import as_labels
 from tgsweep.data.tables.times import Clock, parse_moment
 from tgsweep.errors import InputError, about, nearest, unknown
+from tgsweep.evaluation.metrics import measure
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.models.catalog import ORACLE
 from tgsweep.serving.new_events import AppendedEvents, append_events, in_ticks_of, to_model_time
 from tgsweep.store.contents import Contents, Trial
 from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.config.loading import stored_config, validated
+from tgsweep.sweep.planning.revising import as_it_was_trained
 
 Id = str | int
 
@@ -74,7 +77,7 @@ def predict(
     assert run.record
     entry = run.cell.dataset
     source, data = stored_config(folder).source(entry.name), folder.dataset(entry.checksum)
-    stream, events = data.stream, data.events
+    stream, events, spec = data.stream, data.events, as_it_was_trained(run.record.spec)
     clock = contents.manifest.clocks.get(entry.title)
     if clock is None and source.discretise and (after is not None or time is not None):
         raise InputError("this folder does not say where its steps begin; launch the sweep again")
@@ -94,7 +97,7 @@ def predict(
 
     from tgsweep.serving.predictor import Predictor  # which imports PyTorch
 
-    predictor = Predictor(run.record.spec, folder.checkpoint(run.id), data, stream, moved)
+    predictor = Predictor(spec, folder.checkpoint(run.id), data, stream, moved)
     found = list(predictor.partners(src, rel, asked, k, only_new))
     node, score, tied, seen = map(np.concatenate, zip(*found, strict=True))
     table = pd.DataFrame(
@@ -136,8 +139,16 @@ def choose_run(
             raise InputError(unknown("dataset", dataset, titles))
         runs = named
 
+    # Models are selected on samples of different sizes, so they are compared on one protocol.
+    asked = [each for each in runs[0].cell.protocols if isinstance(each, EvalProtocol)]
+    shared = [each for each in asked if all(contents.runs(run.cell, each) for run in runs)]
+    alike = len({run.cell.validation for run in runs}) == 1
+
     def value(run: Trial) -> float:
-        return (run.record and run.record.validation) or 0
+        if alike or not shared or shared[0].split != "val":
+            return (run.record and run.record.validation) or 0
+        predictions = contents.folder.predictions(run.id, shared[0]).contested()
+        return measure(predictions, shared[0].headline) or 0
 
     models = {run.cell.model: [each for each in runs if each.cell is run.cell] for run in runs}
     model = model or max(models, key=lambda label: fmean(map(value, models[label])))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from tgsweep import revisions
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.probes.catalog import ProbeTask
 from tgsweep.store.folder import SweepFolder
@@ -61,6 +62,18 @@ class Contents:
     def unfinished(self) -> bool:
         pending = any(trial.state == "pending" for trial in self.trials)
         return pending or any(cell.unproposed for cell in self.cells)
+
+    @property
+    def outdated(self) -> list[str]:
+        """A message, if the code has changed since the launch in a way that may move results."""
+        names = [model["name"] for model in self.manifest.config["models"]]
+        now = revisions.current([*revisions.GENERAL, *names])
+        if not (changes := revisions.changes_between(self.manifest.revisions, now)):
+            return []
+        return [
+            f"These results are from tgsweep {self.manifest.versions['tgsweep']}. Since then, "
+            f"{'; '.join(each.reason for each in changes)}. A new `launch` retrains what changed."
+        ]
 
     def runs(self, cell: Cell, protocol: EvalProtocol | ProbeTask) -> list[Trial]:
         """The cell's selected trials, or [] if one is untested, so that no mean drops a seed."""

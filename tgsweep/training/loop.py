@@ -53,9 +53,9 @@ def train(
     replay = Replay(model, shard, eval_set, validation.history, make_pass=make_pass)
 
     def validate() -> Stepper[dict[str, float | None]]:
-        predictions = (yield from replay.run())["time-aware"]
-        rules = shard.rules
-        value = measure(predictions, validation.metric, averaging=rules.pooling)
+        predictions, rules = (yield from replay.run())["time-aware"].contested(), shard.rules
+        averaging = validation.averaging if rules.pooling == "event" else rules.pooling
+        value = measure(predictions, validation.metric, validation.ties, averaging)
         if value is None:
             raise ValueError("no validation query has a negative: every pair is true")
         if not rules.stops_on_auroc_too:
@@ -64,8 +64,8 @@ def train(
         return {"validation": value, "auroc": auroc}
 
     def mrr_by_relation() -> Tensor:
-        ranks = run_to_end(replay.run())["time-aware"]
-        each = per_query("mrr", ranks.above, ranks.tied, "expected")
+        ranks = run_to_end(replay.run())["time-aware"].contested()
+        each = per_query("mrr", ranks.above, ranks.tied, validation.ties)
         total, count = (np.bincount(ranks.rel, w, model.graph.relations) for w in (each, None))
         device = shard.index.device
         return torch.tensor(total, device=device) / torch.tensor(count, device=device)

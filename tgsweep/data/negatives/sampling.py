@@ -36,6 +36,9 @@ class Candidates:
         rival = torch.nn.functional.pad(valid, (1, 0)).gather(1, order)
         return cls(triples, rival, order.argmin(1), same_source)
 
+    def select(self, rows: Tensor) -> Self:
+        return type(self)(self.triples[rows], self.rival[rows], self.answer[rows], self.same_source)
+
 
 class TrainingNegatives:
     """A sampler of training negatives. It draws with replacement, from training nodes only."""
@@ -83,9 +86,10 @@ def draw_for_evaluation(
     since = {"historical": 0, "inductive": train_stop}.get(settings.sampler)
     hard = None if since is None else historical_pool(index, facts, both, since)
     count = min(settings.count, max(1, int(anything.free.max())))
-    # A row's draws depend on its time and its place in that timestamp, not on the split.
+    # A row's draws depend on its timestamp and its place in that timestamp, not on the split.
     place = torch.arange(len(facts)) - torch.searchsorted(facts.time, facts.time)
-    key = keyed_hash(facts.time - graph.origin, place, settings.seed)
+    moment = torch.searchsorted(index.time.unique_consecutive(), facts.time)  # which has no unit
+    key = keyed_hash(moment, place, settings.seed)
 
     blocks, filled = [], 0
     for rows in torch.arange(len(facts)).split(max(1, _BLOCK // count)):

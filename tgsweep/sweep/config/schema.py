@@ -177,7 +177,7 @@ class SweepConfig(Settings):
         departures = {
             "validation": self.validation.resolved(ranks_all=False) != Validation(),
             "evaluation.history": self.evaluation.history != ("online",),
-            "evaluation.negatives": not set(self.evaluation.negatives_for(None)) <= set(plain),
+            "evaluation.negatives": not set(self.evaluation.negatives or ()) <= set(plain),
             "a model's training negatives": any(
                 model.may_be("negatives", "historical") or model.may_be("replace", "both")
                 for model in self.models

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
-from tgsweep import __version__
+from tgsweep import __version__, revisions
 from tgsweep.data.catalog import Source
 from tgsweep.data.dataset import SPLITS, Dataset
 from tgsweep.data.inspection import cautions
@@ -19,10 +18,13 @@ from tgsweep.models.plugins.registry import entry_of
 from tgsweep.probes.catalog import VALIDATION, ProbeTask
 from tgsweep.settings import digest
 from tgsweep.store.folder import SweepFolder
-from tgsweep.store.schema import Cell, DatasetEntry, Manifest
+from tgsweep.store.schema import FORMAT, Cell, DatasetEntry, Manifest
+from tgsweep.sweep.config.loading import stored_config
 from tgsweep.sweep.config.model_entry import ModelEntry
 from tgsweep.sweep.config.schema import SweepConfig
+from tgsweep.sweep.planning.defaults import negatives_of, validation_of
 from tgsweep.sweep.planning.probe_cases import plan_probes
+from tgsweep.sweep.planning.revising import revisions_of, why_retrained
 
 _MAX_NEGATIVES = 2 * 10**9  # in one split: 18 GB
 _PRUNING = {"pruner", "first_rung", "factor"}
@@ -40,7 +42,7 @@ def load_datasets(config: SweepConfig) -> Iterator[Loaded]:
                 dataset.require_enough_to_evaluate()
                 _check_negatives(config, source, dataset)
                 _check_models(config.models_for(source), dataset)
-            negatives.update(config.evaluation.negatives_for(_usual_negatives(source, dataset)))
+            negatives.update(negatives_of(config, source, dataset))
             yield _entry(source.name, data_seed, dataset), dataset
     if negatives and (problem := config.evaluation.unused_by(negatives)):
         raise InputError(f"evaluation: {problem}")
@@ -78,28 +80,58 @@ def describe(entry: DatasetEntry, dataset: Dataset) -> str:
 
 def save_plan(
     name: str, config: SweepConfig, datasets: list[Loaded], folder: SweepFolder
-) -> Path | None:
-    """Saves the datasets, cells and manifest, and returns where any replaced config is kept. The
-    manifest is written last, so it never names what the folder lacks."""
-    keys = []
+) -> list[str]:
+    """Saves the datasets, cells and manifest, and returns messages about what they replace."""
     for model in config.models:
         if code := entry_of(model.key).code:
             folder.save_code(code)
-    for dataset, cells in plan_cells(config, datasets):
+    cells = []
+    for dataset, own in plan_cells(config, datasets):
         folder.save_dataset(dataset)
-        for cell in cells:
-            if not folder.has_cell(cell.key):
-                folder.save_cell(cell)
-            keys.append(cell.key)
+        cells += own
     manifest = Manifest(
         name=name,
         config=config.model_dump(mode="json"),
         datasets=[entry for entry, _ in datasets],
-        cells=keys,
-        versions={"tgsweep": __version__, **{library: version(library) for library in _LIBRARIES}},
+        cells=[],
+        versions={},
         clocks={entry.title: dataset.clock for entry, dataset in datasets if dataset.clock},
     )
-    return folder.save_manifest(manifest)
+    return _save(manifest, cells, folder)
+
+
+def upgrade_plan(folder: SweepFolder) -> list[str]:
+    """Plans an older version's sweep again, with its own settings and today's code."""
+    config, cells = stored_config(folder), []
+    for cell in _stored_cells(folder):
+        model, validation = model_of(cell, config)
+        cells.append(_keyed(cell, model, config, validation))
+    return _save(folder.manifest(), cells, folder)
+
+
+def _save(manifest: Manifest, cells: list[Cell], folder: SweepFolder) -> list[str]:
+    """The manifest is written last, so it never names what the folder lacks."""
+    messages = list(why_retrained(_stored_cells(folder), cells))
+    for cell in cells:
+        if not folder.has_cell(cell.key):
+            folder.save_cell(cell)
+    manifest.format, manifest.cells = FORMAT, [cell.key for cell in cells]
+    manifest.versions = {"tgsweep": __version__, **{name: version(name) for name in _LIBRARIES}}
+    manifest.revisions = revisions.current()
+    if replaced := folder.save_manifest(manifest):
+        messages.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
+    return messages
+
+
+def _stored_cells(folder: SweepFolder) -> list[Cell]:
+    """The folder's cells. One from before format 3 gets the validation that its trials name."""
+    keys = folder.manifest().cells if folder.has_manifest() else []
+    cells = [folder.cell(key) for key in keys if folder.has_cell(key)]
+    for cell in cells:
+        trials = (trial for each in cell.configurations for trial in each.trials)
+        if not cell.validation and (record := next(filter(None, map(folder.record, trials)), None)):
+            cell.validation = record.spec.validation
+    return cells
 
 
 def plan_cells(config: SweepConfig, datasets: list[Loaded]) -> Iterator[tuple[Dataset, list[Cell]]]:
@@ -130,11 +162,7 @@ def model_of(cell: Cell, config: SweepConfig) -> tuple[ModelEntry, Validation]:
         return model.with_params(cell.case.params), VALIDATION
     source = config.source(cell.dataset.name)
     model = next(each for each in config.models_for(source) if each.label == cell.model)
-    return model, config.validation_for(source)
-
-
-def _usual_negatives(source: Source, dataset: Dataset) -> Negatives | None:
-    return dataset.official or (Negatives(sampler="all") if source.asked_both_ways else None)
+    return model, cell.validation or config.validation_for(source)
 
 
 def _check_models(models: list[ModelEntry], dataset: Dataset) -> None:
@@ -149,7 +177,7 @@ def _check_negatives(config: SweepConfig, source: Source, dataset: Dataset) -> N
     queries = max(dataset.span("val").size, dataset.span("test").size)
     for negatives in (
         config.validation_for(source).negatives,
-        *config.evaluation.negatives_for(_usual_negatives(source, dataset)),
+        *negatives_of(config, source, dataset),
     ):
         if negatives.sampler == "given" and dataset.given_negatives is None:
             raise InputError(
@@ -167,7 +195,7 @@ def _check_negatives(config: SweepConfig, source: Source, dataset: Dataset) -> N
 
 def _cell(config: SweepConfig, model: ModelEntry, entry: DatasetEntry, dataset: Dataset) -> Cell:
     evaluation, source = config.evaluation, config.source(entry.name)
-    protocols = evaluation.protocols(_usual_negatives(source, dataset))
+    protocols = evaluation.protocols(negatives_of(config, source, dataset))
     pairs = dataset.span("test").size * dataset.stream.graph.destinations
     kept = protocols
     if not entry_of(model.key).counts and (most := evaluation.max_dense_pairs):
@@ -190,14 +218,20 @@ def _cell(config: SweepConfig, model: ModelEntry, entry: DatasetEntry, dataset: 
         protocols=[*kept],
         too_dense=kept != protocols,
     )
-    return _keyed(cell, model, config, config.validation_for(source))
+    validation = validation_of(config, source, dataset, model.config, kept[0])
+    return _keyed(cell, model, config, validation)
 
 
 def _keyed(cell: Cell, model: ModelEntry, config: SweepConfig, validation: Validation) -> Cell:
+    """The cell with its validation, today's revisions and its key, and no trial yet."""
+    tests = {"revision": sum(revisions.current(["negatives", "tests"]).values())}
+    cell = cell.model_copy(update={"key": "", "configurations": [], "selected": None})
+    cell.protocols = [each.model_copy(update=tests) for each in cell.protocols]
+    cell.validation, cell.revisions = validation, revisions_of(model.key, validation, config.rules)
     parts = [
         cell.model_dump_json(exclude={"case"}),  # which its dataset's name and the model reflect
         model.model_dump_json(exclude={"datasets", "name" if model.code else "code"}),
         config.search.model_dump_json(exclude=None if config.search.pruner else _PRUNING),
-        validation.model_dump_json(),
     ]
-    return cell.model_copy(update={"key": digest(parts)})
+    cell.key = digest(parts)
+    return cell
