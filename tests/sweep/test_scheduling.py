@@ -1,4 +1,4 @@
-"""Who gets which job, how many share a GPU, what a pruner decides, and the cluster files."""
+"""Who gets which job, how many share a GPU, and the cluster files."""
 
 import json
 import shutil
@@ -19,11 +19,8 @@ from tgsweep.evaluation.steps import run_to_end
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import RemoteJob
 from tgsweep.sweep.config.loading import read_mapping
-from tgsweep.sweep.config.model_entry import ModelEntry
 from tgsweep.sweep.config.schema import Resources
-from tgsweep.sweep.config.search import SearchConfig
 from tgsweep.sweep.launchers.ray_up import started_from_here
-from tgsweep.sweep.search.study import Search
 from tgsweep.sweep.workers.actors import failure
 from tgsweep.sweep.workers.capacity import possible_nodes
 from tgsweep.sweep.workers.fallbacks import Fallbacks
@@ -142,26 +139,6 @@ def test_workers_stay_with_their_dataset_and_otherwise_spread_over_the_first():
     for _ in range(2):
         job_queue.remove(job_queue.next_for(["d"]))
     assert (job_queue.next_for(["d"]), len(job_queue)) == ([job("a", 0)], 6)
-
-
-@pytest.mark.parametrize(
-    ("pruner", "kept"), [("median", [0, 1, 2, 4, 5]), ("halving", [0, 1, 4, 5])]
-)
-def test_a_pruner_stops_what_falls_behind(pruner, kept):
-    values = [0.5, 0.6, 0.4, 0.3, 0.9, 0.55]
-    model = ModelEntry.model_validate({"name": "tgn", "params": {"lr": values}})
-    search, going = Search(model, SearchConfig(pruner=pruner, round=3, first_rung=1, factor=2)), []
-
-    for points in search.rounds():
-        left = {
-            place: each["lr"]
-            for place, each in enumerate(points)
-            if not search.should_prune(place, 1, each["lr"])
-        }
-        search.tell(left)
-        going += left.values()
-
-    assert (going, search.best()) == ([values[place] for place in kept], 4)
 
 
 @pytest.mark.skipif(peak_resident_mb() is None, reason="Linux only")

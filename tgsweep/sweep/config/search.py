@@ -15,7 +15,7 @@ class SearchConfig(Settings):
     trials: PositiveInt = 20  # configurations per model and dataset, each run with every seed
     seed: Seed = 0
     round: PositiveInt = 4  # configurations that TPE proposes before it hears back
-    pruner: Literal["median", "halving"] | None = None  # which works in such rounds too
+    pruner: Literal["median", "halving"] | None = None  # `median` works in such rounds too
     first_rung: PositiveInt = 3  # the epoch at which it first judges
     factor: int = Field(3, ge=2)  # between rungs, and of the configurations that halving keeps
 

@@ -1,7 +1,7 @@
 """The stages of one cell: rounds of training, pruning, and the test of the winner."""
 
-from collections.abc import Generator, Iterator
-from itertools import count
+from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
 from statistics import fmean
 
 from tgsweep.store.folder import SweepFolder
@@ -10,8 +10,10 @@ from tgsweep.store.schema import Cell, Configuration
 from tgsweep.sweep.config.schema import SweepConfig
 from tgsweep.sweep.planning.cells import model_of
 from tgsweep.sweep.progress import Progress
-from tgsweep.sweep.search.study import Point, Search
+from tgsweep.sweep.search.study import Point, Search, halving_bar
 from tgsweep.trial.spec import Job, TrialSpec
+
+_ALL = slice(None)
 
 
 class CellSearch:
@@ -31,6 +33,8 @@ class CellSearch:
         self._kind = (cell.dataset.checksum, self._model.key)
         progress.remaining[*self._kind, False] += cell.planned * len(cell.seeds)
         progress.remaining[*self._kind, True] += len(cell.seeds)
+        self._runs: list[list[TrialSpec]] = []  # of each configuration, one for each seed
+        self._reached: set[tuple[int, int | None]] = set()  # configuration and epoch
         self.waiting = 0  # jobs of the current stage
         self.stages = self._stages()
 
@@ -39,69 +43,106 @@ class CellSearch:
         cell, search = self.cell, Search(self._model, self._config.search)
         stored = cell.model_copy()
         cell.configurations, cell.selected = [], None
-        proposed: list[list[TrialSpec]] = []
+        # Whatever TPE hears comes from the first seed, so more seeds retrace the same proposals.
+        heard = slice(1) if search.adaptive else _ALL
 
         def save() -> None:
             # Retracing a search must not take back what the folder says about it.
-            known = [each.trials for each in stored.configurations[: len(proposed)]]
+            known = [each.trials for each in stored.configurations[: len(self._runs)]]
             if [each.trials for each in cell.configurations] != known:
                 self._folder.save_cell(cell)
 
         for points in search.rounds():
-            runs = [[self._spec(point, seed) for seed in cell.seeds] for point in points]
-            configurations = [
-                Configuration(params=point, trials=[spec.id for spec in specs])
-                for point, specs in zip(points, runs, strict=True)
-            ]
-            proposed += runs
-            cell.configurations += configurations
+            start = len(self._runs)
+            places = [self._add(point) for point in points]
             save()
-            going = list(range(len(runs)))
-            if search.prunes:
-                going = yield from self._prune(search, runs, configurations)
+            if search.pruner == "median":
+                losers = partial(self._below_median, search, start, heard)
+                places = yield from self._prune(places, losers)
                 save()
-            yield [self._job(spec) for place in going for spec in runs[place]]
-            search.tell({place: self._mean(runs[place]) for place in going})
-        cell.selected = search.best()
+            # Halving waits at the first rung until every configuration has been proposed.
+            rung = self._config.search.first_rung if search.pruner == "halving" else None
+            epochs = {place: rung if self._can_stop(place, rung) else None for place in places}
+            yield self._jobs(epochs)
+            search.tell(
+                {place - start: self._mean(place, epochs[place], heard) for place in places}
+            )
+        places = [place for place, each in enumerate(cell.configurations) if not each.pruned_at]
+        if search.pruner == "halving":
+            places = yield from self._prune(places, self._below_bar)
+            if cell.configurations != stored.configurations:
+                self._folder.save_cell(cell)
+            yield self._jobs(dict.fromkeys(places))
+        cell.selected = search.best({place: self._mean(place) for place in places})
         if cell != stored:
             self._folder.save_cell(cell)
         if cell.selected is None:
             self._progress.tests -= len(cell.seeds)
             self._progress.remaining[*self._kind, True] -= len(cell.seeds)
         else:
-            yield [Job(spec, tuple(cell.protocols)) for spec in proposed[cell.selected]]
+            yield [Job(spec, tuple(cell.protocols)) for spec in self._runs[cell.selected]]
+
+    def _add(self, point: Point) -> int:
+        """Adds a configuration to the cell, and returns its position."""
+        self._runs.append(runs := [self._spec(point, seed) for seed in self.cell.seeds])
+        trials = [spec.id for spec in runs]
+        self.cell.configurations.append(Configuration(params=point, trials=trials))
+        return len(self._runs) - 1
 
     def _prune(
-        self, search: Search, runs: list[list[TrialSpec]], configurations: list[Configuration]
+        self, places: list[int], losers: Callable[[list[int], int], list[int]]
     ) -> Generator[list[Job], None, list[int]]:
         """Trains every seed to each rung in turn, and returns the configurations that pass all."""
-        settings, going = self._config.search, list(range(len(runs)))
-        for rung in count():
-            epoch = settings.first_rung * settings.factor**rung
-            judged = [place for place in going if _can_stop(runs[place][0], epoch)]
-            if not judged:
-                break
-            yield [self._job(spec, epoch) for place in judged for spec in runs[place]]
-            for place in judged:
-                value = self._mean(runs[place], epoch)
-                if value is None or search.should_prune(place, epoch, value):
-                    going.remove(place)
-                    configurations[place].pruned_at = epoch
-                    sound = sum(
-                        self._results.value(spec.id, epoch) is not None for spec in runs[place]
-                    )
-                    self._progress.pruned += sound
-                    self._progress.remaining[*self._kind, False] -= sound
-        return going
+        epoch = self._config.search.first_rung
+        while judged := [place for place in places if self._can_stop(place, epoch)]:
+            yield self._jobs(dict.fromkeys(judged, epoch))
+            failed = {place for place in judged if self._mean(place, epoch) is None}
+            stopped = failed.union(losers([each for each in judged if each not in failed], epoch))
+            for place in stopped:
+                self.cell.configurations[place].pruned_at = epoch
+                sound = sum(
+                    self._results.value(spec.id, epoch) is not None for spec in self._runs[place]
+                )
+                self._progress.pruned += sound
+                self._progress.remaining[*self._kind, False] -= sound
+            places = [place for place in places if place not in stopped]
+            epoch *= self._config.search.factor
+        return places
 
-    def _mean(self, runs: list[TrialSpec], epoch: int | None = None) -> float | None:
+    def _below_median(
+        self, search: Search, start: int, seeds: slice, places: list[int], epoch: int
+    ) -> list[int]:
+        values = {place: self._mean(place, epoch, seeds) or 0.0 for place in places}
+        return [each for each in places if search.should_prune(each - start, epoch, values[each])]
+
+    def _below_bar(self, places: list[int], epoch: int) -> list[int]:
+        values = {place: self._mean(place, epoch) or 0.0 for place in places}
+        distinct = {self._runs[place][0].id: values[place] for place in places}  # TPE may repeat
+        bar = halving_bar(distinct.values(), self._config.search.factor) if places else 0.0
+        return [place for place in places if values[place] < bar]
+
+    def _can_stop(self, place: int, epoch: int | None) -> bool:
+        """Whether a configuration is validated after every epoch, and has epochs left to save."""
+        params = self._runs[place][0].params
+        validated = params.get("stop_on") == "validation"
+        return epoch is not None and validated and int(params["epochs"] or 0) > epoch
+
+    def _jobs(self, epochs: Mapping[int, int | None]) -> list[Job]:
+        """The jobs that take each configuration to its epoch, or the end, and are still to run."""
+        new = [target for target in epochs.items() if target not in self._reached]
+        self._reached.update(new)
+        seconds = self._config.resources.checkpoint_seconds
+        return [
+            Job(spec, seconds=seconds, epochs=epoch)
+            for place, epoch in new
+            for spec in self._runs[place]
+        ]
+
+    def _mean(self, place: int, epoch: int | None = None, seeds: slice = _ALL) -> float | None:
         """The mean validation value. It is None if a seed failed, since a mean over the survivors
         would flatter the configuration."""
-        values = [self._results.value(spec.id, epoch) for spec in runs]
+        values = [self._results.value(spec.id, epoch) for spec in self._runs[place][seeds]]
         return None if None in values else fmean(value for value in values if value is not None)
-
-    def _job(self, spec: TrialSpec, epochs: int | None = None) -> Job:
-        return Job(spec, seconds=self._config.resources.checkpoint_seconds, epochs=epochs)
 
     def _spec(self, point: Point, seed: int | None) -> TrialSpec:
         return TrialSpec(
@@ -113,8 +154,3 @@ class CellSearch:
             protocol=self._config.protocol,
             revisions=self.cell.revisions,
         )
-
-
-def _can_stop(spec: TrialSpec, epoch: int) -> bool:
-    """Whether a trial is validated after every epoch, and has epochs left to save."""
-    return spec.params.get("stop_on") == "validation" and int(spec.params["epochs"] or 0) > epoch
