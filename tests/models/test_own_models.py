@@ -2,9 +2,12 @@
 
 import shutil
 import sys
+from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -18,6 +21,13 @@ from tgsweep.cli import app
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError
 from tgsweep.evaluation.steps import eager_pass, run_to_end
+from tgsweep.models.plugins import registry
+from tgsweep.models.plugins.naming import resolve
+from tgsweep.models.plugins.registry import entry_of
+from tgsweep.models.plugins.source import ModelSource
+from tgsweep.models.plugins.syntax import fingerprint
+from tgsweep.models.plugins.user_models import built_small
+from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.config.loading import load_config
 from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.progress import Listener
@@ -266,6 +276,178 @@ def test_its_id_follows_its_code_and_what_that_imports_but_not_its_place():
     assert not {"mine", "parts"} & sys.modules.keys()
 
 
+READER = """
+import importlib, sys
+from pathlib import Path
+import numpy as np, torch, tgsweep
+HERE = Path(__file__).parent
+{top}
+class Reader(tgsweep.Model):
+    def __init__(self, config, graph):
+        super().__init__(config, graph)
+        self.value = {built}
+    def score(self, past, queries):
+        {late}
+        return torch.full(queries.candidates.shape, float(self.value))
+"""
+
+
+def reader(top="", built="0", late="pass"):
+    write("project/reader.py", READER.format(top=top, built=built, late=late))
+    return code_of("project/reader.py:Reader")
+
+
+def code_of(model):
+    return entry_of(resolve(model, Path())[1]).code
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def score_of(code):
+    """The model's score, in a process that knows only what a sweep folder stores."""
+    registry._USER_MODELS.pop(code.id, None)
+    stored = registry.register(ModelSource.model_validate_json(code.model_dump_json()))
+    model = built_small(entry_of(stored).load(), tgsweep.ModelConfig())
+    return model.score(None, SimpleNamespace(candidates=np.zeros(1))).item()
+
+
+def test_comments_docstrings_layout_and_the_script_leave_the_id_alone():
+    first = reader("A = f'{1:>{2}}' 'b'", "(1 + 2) * 3")
+    script = "\nif __name__ == '__main__':\n    tgsweep.launch('grid')"
+
+    edited = reader('"""Hello."""\nA = f"{1:>{2}}b"  # why' + script, "((1+2)\n * 3)")
+
+    assert (edited.id, "# why" in edited.files["reader.py"]) == (first.id, True)
+    others = ["1 + 2 * 3", "(1 + 2) * 3.0", "(True + 2) * 3"]
+    assert first.id not in {reader("A = f'{1:>{2}}b'", built).id for built in others}
+    assert fingerprint("'a'\nx = __doc__") != fingerprint("'b'\nx = __doc__")
+    assert fingerprint("if a:\n b\nc") != fingerprint("if a:\n b\n c")
+
+
+def test_the_id_is_the_same_in_every_python_and_release():
+    text = "import a\nclass A[T]:\n def f(s, *, k=None): return {**s, 0: f'{k!r:>{s}}é' u'x'}, ..."
+    stored = SweepFolder(Path(__file__).parents[1] / "formats/2-every-model")
+    [old] = (path.stem for path in stored.path.glob("models/*.json"))
+
+    assert fingerprint(text) == "08e00c0f845f8660"
+    assert registry.register(stored.code(old)) == old
+
+
+@pytest.mark.parametrize(
+    ("top", "built", "late"),
+    [
+        ("sys.path.insert(0, str(HERE.parent / 'lab'))\nimport helper", "helper.VALUE", "pass"),
+        ("from kit.inner import VALUE", "VALUE", "pass"),
+        ("", "importlib.import_module('kit.' + 'inner').VALUE", "pass"),
+        ("sys.path.append('lab')", "0", "import helper; self.value = helper.VALUE"),
+    ],
+)
+def test_a_local_module_from_elsewhere_is_in_the_id_and_travels(top, built, late, monkeypatch):
+    write("lab/helper.py", "from kit.inner import VALUE")
+    write("path/kit/inner.py", "from .base import VALUE")
+    monkeypatch.syspath_prepend(Path("path").absolute())
+    codes = []
+    for text in ("VALUE = 1", "VALUE = 1  # one", "VALUE = 2"):
+        write("path/kit/base.py", text)
+        codes.append(reader(top, built, late))
+    shutil.rmtree("lab")
+    shutil.rmtree("path")
+
+    assert codes[0].id == codes[1].id != codes[2].id
+    assert [score_of(code) for code in codes] == [1, 1, 2]
+    assert (codes[0].data, {"helper", "kit"} & sys.modules.keys()) == ((), set())
+
+
+def test_local_code_that_cannot_travel_is_checked_where_it_is(monkeypatch):
+    write("project/clash.py", "VALUE = 5")
+    write("path/clash.py", "VALUE = 1")
+    write("path/outer.py", "from clash import VALUE")
+    monkeypatch.syspath_prepend(Path("path").absolute())
+
+    first = reader("import clash, outer", "clash.VALUE + outer.VALUE")
+    assert score_of(first) == 6
+    write("path/clash.py", "VALUE = 2")
+
+    assert reader("import clash, outer", "clash.VALUE + outer.VALUE").id != first.id
+    with pytest.raises(tgsweep.InputError, match=r"clash\.py has changed"):
+        score_of(first)
+    del sys.modules["clash"], sys.modules["outer"]
+
+
+@pytest.mark.parametrize(
+    ("top", "built"),
+    [("A = np.loadtxt(HERE / '../data/a.txt')", "A"), ("", "(HERE / 'a.txt').read_text()")],
+)
+def test_a_data_file_is_in_the_id_and_travels(top, built):
+    codes = []
+    for place, text in (("one", "1"), ("two", "1"), ("two", "2")):
+        write(f"{place}/project/a.txt", text)
+        write(f"{place}/data/a.txt", text)
+        with chdir(place):
+            codes.append(reader(top, built))
+    shutil.rmtree("one")
+
+    assert codes[0].id == codes[1].id != codes[2].id
+    assert [score_of(code) for code in codes] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("file", "top", "built", "late"),
+    [
+        ("a.txt", "", "open('a.txt').read()", "pass"),
+        ("project/.env", "", "(HERE / '.env').read_text()", "pass"),
+        ("project/big.txt", "", "(HERE / 'big.txt').read_text()", "pass"),
+        ("project/a.txt", "", "1\n    data_files = ['*.txt']", "open(HERE / 'a.txt').close()"),
+        ("a.safetensors", "NAME = 'a.safetensors'", "1", "pass"),
+    ],
+)
+def test_a_file_that_is_read_in_place_must_not_change_after_the_launch(file, top, built, late):
+    write(file, "1" + " " * 5_000_000 * ("big" in file))
+    first = reader(top, built, late)
+    assert score_of(first) == 1
+
+    write(file, "2")
+
+    with pytest.raises(tgsweep.InputError, match="has changed since the sweep was launched"):
+        score_of(first)
+    assert reader(top, built, late).id != first.id
+
+
+@pytest.mark.parametrize(
+    ("late", "message"),
+    [
+        ("np.loadtxt('project/a.txt')", r"reads .*a\.txt, which .* `data_files`"),
+        ("open(HERE / 'a.txt')", r"reads .*a\.txt, which .* `data_files`"),
+        ("sys.path.append('lab'); import helper", "imports helper, which its id does not cover"),
+    ],
+)
+def test_a_file_that_the_id_leaves_out_cannot_be_used_later(late, message, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    write("project/a.txt", "1")
+    write("lab/helper.py", "")
+
+    with pytest.raises(tgsweep.InputError, match=message):
+        score_of(reader(late=late))
+
+
+def test_what_a_model_writes_and_what_libraries_read_is_no_input():
+    own = "Path('t').write_text('3'); self.value = Path('t').read_text(); open('log', 'a').close()"
+    libraries = "import traceback; traceback.format_stack(); open(np.__file__).close()"
+
+    code = reader(libraries, "open('log', 'a').close()", f"{own}; {libraries}")
+
+    assert (code.data, score_of(code)) == ((), 3)
+
+
+@pytest.mark.parametrize(("listed", "message"), [("['b*']", "no file matches"), ("3", "a list")])
+def test_bad_data_files_are_refused(listed, message):
+    with pytest.raises(tgsweep.InputError, match=message):
+        reader(built=f"0\n    data_files = {listed}")
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -295,8 +477,10 @@ def test_an_entry_point_adds_a_model_and_a_class_stands_for_its_file(monkeypatch
     Path("site/lab/__init__.py").touch()
     Path("site/lab/models.py").write_text(
         "from tgsweep.models.heuristics import EdgeBank\nfrom . import base\n"
+        "TABLE = open(base.__file__.replace('.py', '.txt')).read()\n"
         "class Bank(EdgeBank):\n    pass\n"
     )
+    Path("site/lab/base.txt").touch()
     Path("site/lab/base.py").touch()
     Path("site/lab-1.0.dist-info").mkdir()
     Path("site/lab-1.0.dist-info/METADATA").write_text("Name: lab\nVersion: 1.0\n")
@@ -309,13 +493,18 @@ def test_an_entry_point_adds_a_model_and_a_class_stands_for_its_file(monkeypatch
     assert (installed.label, installed.key[:5]) == ("bank", "Bank@")
     assert entry(import_module("lab.models").Bank).key == installed.key
     assert "bank" in tgsweep.available("models")["name"].tolist()
-    assert tgsweep.available("bank")["parameter"].tolist() == ["window"]
+    assert tgsweep.available("bank").equals(tgsweep.available("edgebank"))
     Path("site/lab/base.py").write_text("changed = True")
-    assert entry("bank").key != installed.key
+    changed = entry("bank").key
+    Path("site/lab/base.txt").write_text("changed")
+    assert len({installed.key, changed, entry("bank").key}) == 3
 
 
 @pytest.mark.xdist_group("ray")
 def test_it_is_tuned_and_probed_in_a_running_session_by_workers_that_lack_its_file():
+    write("parts/start.txt", "0.5")
+    write("parts/weights.py", "START = float(open(__file__[:-10] + 'start.txt').read())")
+
     class Remover(Listener):
         def opened(self, folder):
             shutil.rmtree("parts")

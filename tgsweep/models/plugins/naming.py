@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tgsweep.errors import InputError, about, unknown
 from tgsweep.models.catalog import MODELS
-from tgsweep.models.plugins.registry import register
-from tgsweep.models.plugins.source import ModelSource, installed_models
+from tgsweep.models.plugins.source import installed_models
 
 
 def model_reference(model: object) -> object:
@@ -30,15 +29,17 @@ def resolve(name: str, folder: Path) -> tuple[str, str | None]:
     """Returns the name with any path made absolute and, for a user's model, its source's id."""
     if name in MODELS:
         return name, None
+    from tgsweep.models.plugins import discovery  # which imports PyTorch
+
     file, _, attribute = name.rpartition(":")
     if file.endswith(".py"):
         path = (folder / Path(file).expanduser()).absolute()
         with about(name):
-            return f"{path}:{attribute}", register(ModelSource.in_file(path, attribute))
+            return f"{path}:{attribute}", discovery.from_file(path, attribute)
     if name.endswith(".py"):
         raise InputError(f"name the class too, as in {name}:MyModel")
     if not (point := installed_models().get(name)):
         known = unknown("model", name, [*MODELS, *installed_models()])
         raise InputError(f"{known}, or one of your own as file.py:Class")
     with about(name):
-        return name, register(ModelSource.installed_as(point.module, point.attr))
+        return name, discovery.from_package(point.module, point.attr)

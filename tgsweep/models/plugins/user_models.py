@@ -1,7 +1,9 @@
 """Turns a user's model class into a catalogue entry, with defaults for what it leaves out."""
 
 import traceback
+from collections.abc import Callable
 from inspect import isabstract
+from types import ModuleType
 
 import torch
 from pydantic import ValidationError
@@ -11,25 +13,24 @@ from tgsweep.graph.events import GraphInfo
 from tgsweep.models.base import Model
 from tgsweep.models.catalog import MODELS, Entry
 from tgsweep.models.configs import ModelConfig, OwnLossConfig, PairwiseConfig, TrainedConfig
-from tgsweep.models.plugins.importing import run
-from tgsweep.models.plugins.source import ModelSource
+from tgsweep.models.plugins.reads import STORED
 from tgsweep.settings import Scalar, explain
 
 _SOME_GRAPH = GraphInfo(nodes=30, node_features=2, edge_features=2)
 
 
-def load_user_model(code: ModelSource) -> Entry:
+def load_user_model(imported: Callable[[], ModuleType], class_name: str) -> Entry:
     try:
-        found = vars(run(code))
+        found = vars(imported())
     except (Exception, SystemExit) as error:
         raise InputError(f"importing it raised {describe(error)}") from error
     classes = {name: each for name, each in found.items() if isinstance(each, type)}
     models = {n: c for n, c in classes.items() if issubclass(c, Model) and not isabstract(c)}
-    if code.name not in found:
-        raise InputError(unknown("class", code.name, models))
-    if code.name not in models:
+    if class_name not in found:
+        raise InputError(unknown("class", class_name, models))
+    if class_name not in models:
         raise InputError("it must be a subclass of tgsweep.Model, with a `score` method")
-    model = models[code.name]
+    model = models[class_name]
     config = _config_of(model)
     defaults: dict[str, object] = {"versioned": False}  # which would show it later events
     if issubclass(config, PairwiseConfig) and model.scale == Model.scale:
@@ -40,13 +41,13 @@ def load_user_model(code: ModelSource) -> Entry:
         shortcuts = ("tally", "shortlists", "score_grid")
         defaults |= {name: getattr(Model, name) for name in shortcuts if name not in vars(model)}
     model = type(model.__name__, (model,), defaults)
-    return Entry(config, model, counts=model.tally is not Model.tally, code=code)
+    return Entry(config, model, counts=model.tally is not Model.tally)
 
 
 def describe(error: BaseException) -> str:
     """Formats an error on one line, with the last place in the user's code that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename.startswith("_tgsweep_")]
+    own = [frame for frame in frames if frame.filename.startswith(STORED)]
     where = f" ({own[-1].filename.partition('/')[2]}, line {own[-1].lineno})" if own else ""
     return " ".join(f"{type(error).__name__}: {error}".split()) + where
 
@@ -85,9 +86,13 @@ def _inherited_config(model: type[Model]) -> type[ModelConfig] | None:
 
 
 def _has_weights(model: type[Model], config: ModelConfig) -> bool:
+    return any(each.requires_grad for each in built_small(model, config).parameters())
+
+
+def built_small(model: type[Model], config: ModelConfig) -> Model:
     try:
         with torch.random.fork_rng(devices=[]):
-            return any(each.requires_grad for each in model(config, _SOME_GRAPH).parameters())
+            return model(config, _SOME_GRAPH)
     except Exception as error:
         raise InputError(
             f"{model.__name__}(config, graph) raised {describe(error)} on a small graph"
