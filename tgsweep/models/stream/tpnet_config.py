@@ -12,10 +12,10 @@ class TPNetConfig(SampledConfig):
     """The parameters of TPNet."""
 
     search_space: ClassVar[Space] = SampledConfig.search_space | {
-        "decay": Range(low=0.1, high=100, log=True)
+        "learn_time": (True,),  # it encodes the logs of ages, which a high rate does not scramble
+        "decay": Range(low=0.1, high=100, log=True),
     }
 
-    learn_time: bool = True
     layers: Layers = 2
     walk_length: int = Field(3, ge=1, le=4)  # counts of longer walks soon overflow float32
     projection_width: Width = 128
