@@ -9,7 +9,11 @@ import pandas as pd
 
 import tgsweep
 from tgsweep.cli.leaderboard import print_leaderboards
+from tgsweep.cli.summary import print_status
+from tgsweep.reduce.leaderboards import boards
 from tgsweep.reduce.tables import reduce
+from tgsweep.reporting.caveats import caveats
+from tgsweep.reporting.report_data import ReportData
 from tgsweep.sweep.progress import Progress
 
 
@@ -28,6 +32,49 @@ def test_a_mean_over_datasets_leaves_out_a_model_that_lacks_one(capsys):
     assert "Left out, for lack of results on some of the datasets: tgn" in lines
     assert any("mean of 2 generated datasets" in line for line in lines)
     assert not any(line.startswith("tgn") for line in lines)
+
+
+def test_a_leaderboard_shows_intervals_around_the_score_and_the_gap(capsys):
+    contents = stored_sweep()
+    tables = reduce(contents)
+
+    print_leaderboards(contents, tables)
+
+    output = capsys.readouterr().out
+    for board in boards(contents, tables):
+        first, second = (board.score(model).mean for model in board.models)
+        own, gap = board.intervals[board.models[1]], board.gap(board.models[1])
+        assert own.low - 1e-9 < second < own.high + 1e-9  # a constant score has no noise
+        assert gap.low < first - second < gap.high
+        assert str(own) in output
+        assert str(gap) in output
+
+
+def test_the_first_protocol_leads_even_if_a_model_skips_it():
+    contents = stored_sweep()
+    for place, cell in enumerate(contents.cells):
+        ranking = [each for each in cell.protocols if each.negatives.sampler == "all"]
+        sampled = [each for each in cell.protocols if each not in ranking]
+        protocols = (*ranking, *sampled) if place else tuple(sampled)
+        contents.cells[place] = cell.model_copy(update={"protocols": protocols})
+
+    [(first, second)] = ReportData(contents, reduce(contents), None, False).boards.values()
+
+    assert (first.negatives, first.metrics[0], len(first.models)) == ("all", "mrr", 1)
+    assert (second.negatives, len(second.models)) == ("random", 2)
+
+
+def test_results_of_an_older_version_say_so_wherever_they_are_shown(capsys):
+    contents = stored_sweep()
+    tables = reduce(contents)
+
+    print_leaderboards(contents, tables)
+    print_status(contents)
+
+    output = capsys.readouterr().out
+    points = [part[0] for part in caveats(ReportData(contents, tables, None, False))]
+    assert contents.outdated
+    assert all(output.count(line) == 2 and line in points for line in contents.outdated)
 
 
 def test_a_model_with_an_untested_seed_has_no_results():

@@ -1,138 +1,168 @@
 """The permutation tests, against SciPy and in simulations."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.stats import permutation_test
+from scipy.stats import permutation_test, ttest_1samp
 
-from tgsweep.reduce.comparisons import (
-    MODEL_COLUMNS,
-    ComparisonKey,
-    compare_models,
-    compare_variants,
-)
-from tgsweep.reduce.significance import holm, paired_design, permute, run_tests
-
-KEY = ComparisonKey("strict", "online", "random", "time-aware", "expected", "event", "all", "mrr")
+from jobs.significance import SCENARIOS, Scenario, comparisons, simulated_runs
+from tgsweep.reduce.comparisons import MODEL_COLUMNS, compare_models, compare_variants
+from tgsweep.reduce.estimates import estimates_of
+from tgsweep.reduce.relabelling import p_over_runs
+from tgsweep.reduce.significance import Error, Sample, holm, run_tests
 
 
-def flip_signs(differences):
-    return run_tests([paired_design(differences)])[0]
+def sample(differences, **errors):
+    """The sample of equal blocks with these differences."""
+    size, mean = len(differences), np.mean(differences)
+    return Sample(mean, (1 / size,) * size, (differences - mean) / size, **errors)
 
 
-def result(model, seed, value, data_seed=None, dataset="d", checksum="c"):
-    return {
-        **KEY._asdict(),
-        "split": "test",
-        "dataset": dataset,
-        "data_seed": data_seed,
-        "model": model,
-        "seed": seed,
-        "value": value,
-        "data_checksum": f"{checksum}{data_seed}",
-        "negatives_checksum": "n",
-    }
+def flip_signs(differences, **errors):
+    return run_tests([sample(differences, **errors)])[0]
 
 
-def runs(model, values, **where):
-    return [result(model, seed, value, **where) for seed, value in enumerate(values)]
+def study(scenario, **leads):
+    return list(simulated_runs(scenario, leads, np.random.default_rng(0)))
 
 
-def compare(rows):
-    return [dict(zip(MODEL_COLUMNS, line, strict=True)) for line in compare_models(rows, None)]
+def compare(runs):
+    return pd.DataFrame(compare_models(estimates_of(runs)), columns=MODEL_COLUMNS)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_exact_p_values_equal_scipy_s(seed):
-    random = np.random.default_rng(seed)
-    a = random.normal(0.7, 1, 4 + seed % 3).round(seed % 2)
-    b = random.normal(0, 1, 5).round(seed % 2)
-
-    two_sample = permutation_test((a, b), lambda x, y: x.mean() - y.mean(), n_resamples=np.inf)
-    one_sample = permutation_test((a,), np.mean, permutation_type="samples", n_resamples=np.inf)
-
-    assert permute([a], [b]).p == pytest.approx(two_sample.pvalue)
-    assert flip_signs(a).p == pytest.approx(one_sample.pvalue)
+def relabelled(runs, **columns):
+    return [run._replace(row=run.row | columns) for run in runs]
 
 
-@pytest.mark.parametrize("size", [7, 20])  # exact, and by sampling
-def test_the_interval_holds_the_shifts_that_the_test_accepts(size):
-    a, b = np.random.default_rng(0).normal(size=(2, size))
+@pytest.mark.parametrize("seed", range(4))
+def test_with_alternating_blocks_p_equals_scipy_s(seed):
+    swings = np.random.default_rng(seed).uniform(1, 2, 12).round(seed % 2 * 3)
+    gaps = 0.5 + swings * (-1) ** np.arange(12)
 
-    for test in (lambda d: permute([a - d], [b]), lambda d: flip_signs(a - d)):
-        found = test(0)
-        assert found.exact == (size == 7)
-        assert found.low < found.difference < found.high
-        assert min(test(found.low + 1e-9).p, test(found.high - 1e-9).p) > 0.05
-        assert max(test(found.low - 1e-9).p, test(found.high + 1e-9).p) <= 0.05
+    expected = permutation_test((gaps,), np.mean, permutation_type="samples", n_resamples=np.inf)
+
+    assert flip_signs(gaps).p == pytest.approx(expected.pvalue)
+    assert flip_signs(gaps).exact
+
+
+def test_without_noise_over_time_it_is_the_t_test_over_seeds():
+    values = np.random.default_rng(0).normal(0.5, 1, 5)
+
+    found = flip_signs(np.full(12, values.mean()), seeds=Error(values.var(ddof=1) / 5, 4))
+
+    expected = ttest_1samp(values, 0)
+    assert found.p == pytest.approx(expected.pvalue, abs=0.002)
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval(), abs=0.01)
+    assert not found.exact
+
+
+def test_blocks_that_resemble_their_neighbours_are_weaker_evidence():
+    drifting = np.linspace(-0.5, 2, 12)
+
+    assert flip_signs(drifting[[0, 11, 1, 10, 2, 9, 3, 8, 4, 7, 5, 6]]).p < 0.05
+    assert flip_signs(drifting).p > 0.05
+
+
+@pytest.mark.parametrize("seeds", [Error(), Error(0.05, 4)])
+def test_the_interval_holds_the_shifts_that_the_test_accepts_in_either_order(seeds):
+    gaps = np.random.default_rng(0).normal(size=12)
+    gaps += 5 - gaps.mean()
+
+    found, mirrored = flip_signs(gaps, seeds=seeds), flip_signs(-gaps, seeds=seeds)
+
+    assert (mirrored.low, mirrored.high, mirrored.p) == (-found.high, -found.low, found.p)
+    assert flip_signs(gaps - found.low - 1e-4, seeds=seeds).p > 0.05
+    assert flip_signs(gaps - found.low + 1e-4, seeds=seeds).p <= 0.05
 
 
 def test_the_floor_is_what_the_clearest_gap_reaches():
-    apart, paired = permute([np.arange(5) + 9], [np.arange(5)]), flip_signs(np.arange(1, 6))
+    enough, few = flip_signs(np.full(12, 0.1)), flip_signs(np.full(5, 0.1))
 
-    assert apart.p == apart.p_floor == 2 / 252
-    assert paired.p == paired.p_floor == 0.0625
-    assert (paired.low, paired.high) == (-np.inf, np.inf)
+    assert enough.p == enough.p_floor == 2 / 4096
+    assert few.p == few.p_floor == 0.0625
+    assert (few.low, few.high) == (-np.inf, np.inf)
+    assert flip_signs(np.zeros(12)).p == 1
 
 
 def test_holm():
     assert holm(np.array([0.04, 0.01, 0.03, 0.5])) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
-def simulate(design, effect, random):
-    """Simulates results with noise per run (s.d. 0.01) and per event (0.3, over 20,000 events)."""
+def test_the_probes_test_over_runs_equals_scipy_s():
+    a, b = np.random.default_rng(0).normal([[0.7], [0]], 1, (2, 5)).round(1)
 
-    def noise(size):
-        return random.normal(0, 0.01, size) + random.normal(0, 0.3 / 20_000**0.5, size)
+    expected = permutation_test((a, b), lambda x, y: x.mean() - y.mean(), n_resamples=np.inf)
 
-    if design == "two seeded":
-        return runs("a", effect + noise(5)) + runs("b", noise(5))
-    if design == "seeded against fixed":
-        return [*runs("a", effect + noise(8)), result("b", None, 0.0)]
-    levels = random.normal(0, 0.2, 3)  # datasets differ far more than runs
-    return [
-        row
-        for block, level in enumerate(levels)
-        for model, shift in (("a", effect), ("b", 0))
-        for row in runs(model, level + shift + noise(3), data_seed=block)
-    ]
+    assert p_over_runs([a], [b]) == pytest.approx(expected.pvalue)
 
 
-@pytest.mark.parametrize("design", ["two seeded", "seeded against fixed", "blocked"])
-def test_the_default_test_keeps_its_level_and_finds_an_effect(design):
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("noise", "lead"),
+    [
+        ("seeds, against a heuristic", 0.7),
+        ("blocks, two heuristics", 1.1),
+        ("both", 0.9),
+        ("bursts", 1.4),
+    ],
+)
+def test_equal_models_are_rarely_called_different_and_a_lead_is_found(noise, lead):
+    equal, apart = comparisons(SCENARIOS[noise], 0, 300), comparisons(SCENARIOS[noise], lead, 30)
 
-    def rejected(effect, repeats):
-        tests = [compare(simulate(design, effect, random))[0] for _ in range(repeats)]
-        return np.mean([test["p_adjusted"] <= 0.05 for test in tests])
-
-    level = rejected(0.0, 1000)
-    print(f"{design}: {level:.1%} of null comparisons rejected")
-    assert 0.02 <= level <= 0.065
-    assert rejected(0.03, 100) >= 0.9
+    assert (equal["p"] <= 0.05).mean() <= 0.065
+    assert ((equal["ci_low"] <= 0) & (equal["ci_high"] >= 0)).mean() >= 0.93
+    assert (apart["p"] <= 0.05).mean() >= 0.8
 
 
-def test_a_family_is_corrected_together_and_says_when_it_cannot_conclude():
-    def family(seeds):
-        spread = np.arange(seeds) / 1000
-        return compare([*runs("a", 0.9 + spread), *runs("b", 0.8 + spread), result("c", None, 0.1)])
+def test_models_that_differ_by_pair_and_hardly_by_seed_are_not_called_different():
+    table = compare(study(SCENARIOS["pairs"], **{f"m{place}": 0 for place in range(10)}))
 
-    enough, few = family(7), family(5)
+    assert len(table) == 45
+    assert (table["p_adjusted"] > 0.05).all()
 
-    assert [row["p_adjusted"] for row in enough] == pytest.approx([3 * 2 / 3432, 2 / 64, 2 / 64])
-    assert [row["too_few"] for row in enough] == [False, False, False]
-    assert [row["too_few"] for row in few] == [False, True, True]
+
+def test_a_gap_that_varies_between_generated_datasets_is_noise():
+    scenario = Scenario(dataset=1.0, datasets=3, seeds=(0, 0), queries=300)
+
+    table = comparisons(scenario, 0, 200)
+
+    assert set(table["unit"]) == {"time block across datasets"}
+    assert (table["p"] <= 0.05).mean() <= 0.065
+
+
+@pytest.mark.parametrize("models", [5, 20])
+def test_with_five_seeds_a_clear_lead_over_heuristics_is_significant(models):
+    heuristics = {f"h{place}": 0 for place in range(models - 1)}
+
+    table = compare(study(Scenario(seed=0.02, seeds=(5, 0)), trained=1.0, **heuristics))
+
+    leads = table[table["model_a"] == "trained"]
+    assert set(leads["unit"]) == {"run and time block"}
+    assert (leads["p_adjusted"] <= 0.05).all()
+    assert not table["too_few"].any()
+
+
+def test_one_seed_is_too_few_unless_there_are_several_datasets():
+    alone = compare(study(Scenario(seeds=(1, 0)), a=2, b=0)).iloc[0]
+    several = compare(study(Scenario(seeds=(1, 0), datasets=5), a=2, b=0)).iloc[0]
+
+    assert (alone["p"], alone["too_few"], alone["ci_high"]) == (1, True, np.inf)
+    assert several["p"] <= 0.05
 
 
 def test_runs_on_different_data_are_not_compared():
-    assert not compare(runs("a", [1, 2, 3]) + runs("b", [4, 5, 6], checksum="other"))
+    first, second = study(Scenario(seeds=(0, 0)), a=1, b=0)
+
+    assert len(compare([first, second])) == 1
+    assert compare([first, *relabelled([second], data_checksum="other")]).empty
 
 
-def test_variants_are_compared_per_model():
-    rows = runs("a", [5, 6, 7, 8], dataset="x") + runs("a", [1, 2, 3, 4], dataset="y", checksum="y")
-    rows += [result("fixed", None, 0.7, dataset="x"), result("fixed", None, 0.5, dataset="y")]
+def test_variants_are_compared_per_model_also_without_a_common_timeline():
+    fine = study(Scenario(seeds=(0, 0)), a=1)
+    flat = study(Scenario(seeds=(0, 0), queries=700, per_timestamp=700), a=0)
+    runs = [*relabelled(fine, dataset="x"), *relabelled(flat, dataset="y", data_checksum="y")]
 
-    seeded, fixed = compare_variants(rows, [["x", "y"]]).to_dict("records")
+    [row] = compare_variants(estimates_of(runs), [["x", "y"]]).to_dict("records")
 
-    assert (seeded["dataset_a"], seeded["difference"], seeded["p"]) == ("x", 4, 2 / 70)
-    assert (fixed["unit"], fixed["too_few"]) == ("none", True)
-    assert fixed["difference"] == pytest.approx(0.2)
+    assert (row["dataset_a"], row["unit"]) == ("x", "source block")
+    assert row["difference"] == fine[0].row["value"] - flat[0].row["value"]
+    assert row["p"] <= 0.05

@@ -92,7 +92,14 @@ def test_a_browser_shows_the_results_without_an_error_or_a_request(sweep):
             if name.endswith(end) and ("drift" in name) == (dataset == "drift") and model in row
         ]
         assert row.split("\t")[1].startswith(f"{value:.4f}")
-    for said in (ODD_DATA, "6 trials failed", "too few runs", "too thin", "of the oracle's"):
+    for said in (
+        ODD_DATA,
+        "6 trials failed",
+        "95% interval",
+        "never seen",
+        "too thin",
+        "of the oracle's",
+    ):
         assert said in text
 
 
@@ -169,6 +176,8 @@ def test_the_methods_state_the_protocol(sweep):
         "(online), or only the events before the evaluated split (frozen)",
         "expectation over all orders of tied candidates",
         "over 2 seeds",
+        "cuts the test split into 12 consecutive blocks of time",
+        "a draw of the error of the mean over seeds",
     ):
         assert said in methods
 

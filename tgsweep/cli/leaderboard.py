@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tgsweep.cli.console import console, say
-from tgsweep.cli.summary import plain_table
+from tgsweep.cli.summary import plain_table, print_outdated
 from tgsweep.evaluation.slices import THIN
 from tgsweep.reduce.leaderboards import Leaderboard, boards
 from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
@@ -26,11 +26,13 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
             say(f"Left out, for lack of results on some of the datasets: {left_out}")
     if shown:
         say(
-            "\n± is the s.d. over runs. p: permutation test against the top model, Holm-adjusted; "
-            f"* p ≤ {ALPHA}."
+            "\n± is the s.d. over runs. The 95% intervals, of a score and of its gap to the top "
+            "model, count the noise of both the seeds and the test period. p: permutation test of "
+            f"that gap, Holm-adjusted; * p ≤ {ALPHA}."
         )
     if not tables.scorecard.empty:
         _print_scorecard(tables.scorecard)
+    print_outdated(contents)
     report = contents.folder.shown_path / REPORT
     say(f"Open {report}; its tables are beside it, and the runs in `mlflow ui`.")
 
@@ -66,35 +68,33 @@ def _print_selections(contents: Contents) -> None:
 
 
 def _print_board(board: Leaderboard) -> None:
-    (lead, *others), counts = board.metrics, board.counts
-    slices = [name for name in counts if name != "all"]
-    tests = {model: test for model in board.models if (test := board.against_leader(model))}
-
-    def formatted(metric: str, name: str, model: str) -> str:
-        if (score := board.scores.get((metric, name, model))) is None:
-            return ""
-        return f"{score.mean:.4f}" + f" ± {score.sd:.3f}" * (name == "all" and score.runs > 1)
-
-    header = ["model", f"{lead}\nn={counts['all']:,}", "p", *["of oracle"] * bool(board.shares)]
-    for name in slices:
-        header += [f"{name.replace('_pair', '')}\nn={counts[name]:,}{'†' * (counts[name] < THIN)}"]
-    table = plain_table(*header, *others)
+    lead, *others = board.metrics
+    header = ["model", f"{lead}\nn={_count(board, 'all')}", "95% interval", "gap to top", "p"]
+    table = plain_table(*header, *["of oracle"] * bool(board.shares))
+    slices = [name for name in board.counts if name != "all"]
+    header = [f"{name.replace('_pair', '')}\nn={_count(board, name)}" for name in slices]
+    details = plain_table(f"{lead} by slice", *header, *(f"{each}\noverall" for each in others))
     for model in board.models:
-        p = tests[model]["p_adjusted"] if model in tests else None
+        score, p = board.score(model), (board.against_leader(model) or {}).get("p_adjusted")
         table.add_row(
             model + " (reference)" * (model in board.references),
-            formatted(lead, "all", model),
+            f"{score.mean:.4f}" + f" ± {score.sd:.3f}" * (score.runs > 1),
+            str(board.intervals[model]),
+            str(board.gap(model) or ""),
             "" if p is None else f"{p:.3f}" + ("*" if p <= ALPHA else " "),
             *([f"{board.shares[model]:.1%}"] if board.shares else []),
-            *(formatted(lead, name, model) for name in slices),
-            *(formatted(metric, "all", model) for metric in others),
         )
-    console.print(table)
-    if min(counts.values()) < THIN:
+        cells = [*((lead, name) for name in slices), *((metric, "all") for metric in others)]
+        scores = (board.scores.get((*cell, model)) for cell in cells)
+        details.add_row(model, *(f"{each.mean:.4f}" if each else "" for each in scores))
+    console.print(table, "", details, sep="\n")
+    if min(board.counts.values()) < THIN:
         say(f"† Fewer than {THIN} queries: too thin to rely on.")
-    if any(test["too_few"] for test in tests.values()):
-        say(f"Too few runs or time blocks for some p to reach {ALPHA}, whatever the difference.")
-    if any(test["unit"] == "time block" for test in tests.values()):
-        say("Two models without randomness are compared over time blocks, not runs.")
+    for limit in board.limits():
+        say(limit)
     if board.filled > 0:
         say(f"{board.filled:.1%} of these negatives are random, because their pool ran short.")
+
+
+def _count(board: Leaderboard, name: str) -> str:
+    return f"{board.counts[name]:,}" + "†" * (board.counts[name] < THIN)

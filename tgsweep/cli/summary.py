@@ -43,7 +43,13 @@ def print_status(contents: Contents) -> None:
     console.print(table)
     if stage == "stopped" and not total["failed"]:
         say(f"Continue with: {contents.folder.resume_command}")
+    print_outdated(contents)
     print_failures(contents)
+
+
+def print_outdated(contents: Contents) -> None:
+    for line in contents.outdated:
+        say(line, "yellow")
 
 
 def print_failures(contents: Contents) -> None:

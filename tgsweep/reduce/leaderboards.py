@@ -1,5 +1,6 @@
 """Leaderboards, which both the report and the terminal show."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,14 +8,17 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tgsweep.evaluation.metrics import POOLED_METRICS
+from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.slices import STANDARD_SLICES
 from tgsweep.protocols import PROTOCOLS
+from tgsweep.reduce.blocks import FEWEST_TIMESTAMPS
 from tgsweep.reduce.oracle import oracles
 from tgsweep.reduce.significance import ALPHA
 from tgsweep.reduce.tables import Tables
 from tgsweep.store.contents import Contents
 
 _KEY = ["dataset", "negatives", "history", "filter"]
+_TEST = "model_a model_b difference ci_low ci_high p_adjusted too_few unit".split()
 
 
 class Score(NamedTuple):
@@ -23,6 +27,16 @@ class Score(NamedTuple):
     mean: float
     sd: float  # NaN for a single run
     runs: int
+
+
+class Interval(NamedTuple):
+    """A 95% confidence interval."""
+
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.low:.3f} to {self.high:.3f}" if math.isfinite(self.low) else "unknown"
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class Leaderboard:
     left_out: list[str]  # for lack of results on some generation seeds
     scores: dict[tuple[str, str, str], Score]  # by metric, slice and model
     runs: dict[str, list[float]]  # each run's value of the first metric, by model
+    intervals: dict[str, Interval]  # of the first metric, by model
+    units: dict[str, str]  # the noise that each interval counts
     counts: dict[str, int]  # queries in each standard slice that has any
     shares: dict[str, float]  # of the oracle's value, by model
     tests: dict[tuple[str, str], dict[str, Any]]  # of the first metric, under both orders of a pair
@@ -47,7 +63,10 @@ class Leaderboard:
 
     @property
     def protocol(self) -> str:
-        rivals = "all nodes" if self.negatives == "all" else f"{self.negatives} negatives"
+        sampler, _, options = self.negatives.partition("-")
+        rivals = f"{self.negatives} negatives"
+        if sampler == "all":
+            rivals = "all nodes" + f" ({options})" * bool(options)
         return ", ".join([f"against {rivals}", *self.conditions])
 
     @property
@@ -60,12 +79,40 @@ class Leaderboard:
     def against_leader(self, model: str) -> dict[str, Any] | None:
         return self.tests.get((next(iter(self.competitors), ""), model))
 
+    def gap(self, model: str) -> Interval | None:
+        """The interval of the leader's lead over a model."""
+        if not (test := self.against_leader(model)):
+            return None
+        low, high = test["ci_low"], test["ci_high"]
+        return Interval(low, high) if test["model_b"] == model else Interval(0 - high, 0 - low)
+
+    def limits(self) -> Iterator[str]:
+        """Yields a sentence for each thing that the tests and intervals cannot show."""
+        if any("run" in unit and self.score(model).runs == 1 for model, unit in self.units.items()):
+            yield (
+                "Too few runs: one seed cannot show the noise of training, so a seeded model's "
+                "gaps are not tested, and its interval holds for that run only. Add seeds."
+            )
+        elif any(test["too_few"] for test in self.tests.values()):
+            yield (
+                f"Too few runs or queries, or too many models, for some p to reach {ALPHA}, "
+                "whatever the difference."
+            )
+        if any("source block" in unit for unit in self.units.values()):
+            yield (
+                f"The test split has fewer than {FEWEST_TIMESTAMPS} timestamps, so tests and "
+                "intervals are over groups of sources, and hold for those timestamps only."
+            )
+
     def differ(self, first: str, second: str) -> bool:
         return (first, second) in self.tests and self.tests[first, second]["p_adjusted"] <= ALPHA
 
 
 def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Iterator[Leaderboard]:
-    """Yields all leaderboards, under the first tie rule and average, by `metric` if present."""
+    """Yields all leaderboards, under the first tie rule and average, by `metric` if present.
+
+    A dataset's leaderboards are in the order of its protocols.
+    """
     config, averaging = tables.evaluation, tables.evaluation.averaging[0]
     rules = {entry.name: config.ties_for(entry.official)[0] for entry in contents.manifest.datasets}
 
@@ -76,11 +123,14 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
     results = tables.results
     results = shown(results[(results["split"] == "test") & results["slice"].isin(STANDARD_SLICES)])
     comparisons = shown(tables.comparisons[tables.comparisons["slice"] == "all"])
-    columns = [*_KEY, "metric", "model_a", "model_b", "p_adjusted", "too_few", "unit"]
-    comparisons = comparisons[columns]
+    comparisons = comparisons[[*_KEY, "metric", *_TEST]]
     tested = comparisons.groupby([*_KEY, "metric"], sort=False).indices
-    for key, rows in results.groupby(_KEY, sort=False):
-        dataset, negatives, history, applied = map(str, key)
+    bounds = shown(tables.intervals)[[*_KEY, "metric", "model", "ci_low", "ci_high", "unit"]]
+    intervals = {row[:-3]: row[-3:] for row in bounds.itertuples(False, None)}
+    groups = dict(list(results.groupby(_KEY, sort=False)))
+    for key in filter(groups.__contains__, _protocols(contents)):
+        rows = groups[key]
+        dataset, negatives, history, applied = key
         versions = sum(entry.name == dataset for entry in contents.manifest.datasets)
         versions = max(versions, rows["data_seed"].nunique())
         sampled = (rows["metric"] == "auroc").any()
@@ -103,6 +153,7 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
         overall = leading[leading["slice"] == "all"].groupby("model", sort=False)
         order = overall["value"].mean().sort_values(ascending=False, kind="stable")
         runs = overall["value"].agg(list)
+        own = {model: intervals[*key, metrics[0], model] for model in order.index}
         counts = leading.groupby("slice")["count"].min()
         yield Leaderboard(
             dataset,
@@ -116,6 +167,8 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
             left_out=list(left_out.unique()),
             scores={cell: Score(*values) for cell, *values in summary.itertuples()},
             runs={model: runs[model] for model in order.index},
+            intervals={model: Interval(low, high) for model, (low, high, _) in own.items()},
+            units={model: unit for model, (*_, unit) in own.items()},
             counts={name: int(counts[name]) for name in STANDARD_SLICES if name in counts},
             shares=dict(overall["oracle_share"].mean().dropna()),
             tests={
@@ -125,3 +178,15 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
             },
             filled=float(rows["filled"].max()),
         )
+
+
+def _protocols(contents: Contents) -> list[tuple[str, str, str, str]]:
+    """Each dataset's protocols, in the config's order. A model may skip some of them."""
+    keys: dict[str, dict[tuple[str, str, str, str], None]] = {}
+    for cell in sorted(contents.cells, key=lambda cell: -len(cell.protocols)):
+        for each in cell.protocols:
+            if isinstance(each, EvalProtocol):
+                key = (cell.dataset.name, each.negatives.label, each.history, each.filter)
+                keys.setdefault(cell.dataset.name, {})[key] = None
+    datasets = dict.fromkeys(cell.dataset.name for cell in contents.cells)
+    return [key for name in datasets for key in keys.get(name, ())]

@@ -11,13 +11,20 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from tgsweep.evaluation.predictions import Predictions
 from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig, Ties
-from tgsweep.evaluation.slices import standard_slices
 from tgsweep.reduce import diagnostics, oracle, results, scorecard
-from tgsweep.reduce.comparisons import MODEL_COLUMNS, Line, compare_models, compare_variants
+from tgsweep.reduce.comparisons import (
+    INTERVAL_COLUMNS,
+    MODEL_COLUMNS,
+    Line,
+    compare_models,
+    compare_variants,
+    intervals,
+)
+from tgsweep.reduce.estimates import Estimates, Run, estimates_of, runs_of
 from tgsweep.reduce.parallel import run_parallel
 from tgsweep.reduce.results import Row
+from tgsweep.reduce.significance import blocks_for
 from tgsweep.store.contents import Contents, Trial
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import TABLES
@@ -30,7 +37,7 @@ _NAME_COLUMNS = "dataset dataset_a dataset_b model model_a model_b error src rel
 
 @dataclass(frozen=True)
 class Tables:
-    """The results of a sweep. Each table is also a CSV file of that name in the sweep folder."""
+    """The results of a sweep. All but `intervals` are also CSV files in the sweep folder."""
 
     results: pd.DataFrame  # every metric of every selected run, by protocol and slice
     trials: pd.DataFrame  # each trial's parameters, state, validation value and training cost
@@ -41,6 +48,7 @@ class Tables:
     novelty: pd.DataFrame  # the share of new pairs in each dataset over time
     scorecard: pd.DataFrame  # each model's verdict on each probe
     probes: pd.DataFrame  # the measurements behind the verdicts
+    intervals: pd.DataFrame  # the 95% interval of each model's mean on the whole test split
     evaluation: EvaluationConfig  # the settings that the tables were computed under
 
     def files(self) -> dict[str, bytes]:
@@ -78,15 +86,18 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         usual = (rule for entry in manifest.datasets for rule in config.ties_for(entry.official))
         config = config.model_copy(update={"ties": tuple(dict.fromkeys([ties, *usual]))})
     references = oracle.oracles(contents)
+    blocks = blocks_for(len(set(contents.models) - references))
+    reduce_dataset = partial(_reduce_dataset, folder, config, references, blocks)
     tested: dict[str, list[tuple[Trial, EvalProtocol]]] = defaultdict(list)
     for protocol, runs in contents.tested():
         tested[runs[0].cell.dataset.name] += [(run, protocol) for run in runs]
     parts = run_parallel(
-        [partial(_reduce_dataset, folder, own, config, references) for own in tested.values()],
+        [partial(reduce_dataset, own) for own in tested.values()],
         _SECONDS_PER_REPLAY * sum(map(len, tested.values())),
     )
     measured = [row for part in parts for row in part.results]
     comparisons = [line for part in parts for line in part.comparisons]
+    estimates = {group: own for part in parts for group, own in part.estimates.items()}
     calibration = [row for part in parts for row in part.calibration]
     buckets, novelty = config.by_time or _NOVELTY_BUCKETS, list[Row]()
     for entry in manifest.datasets:
@@ -98,12 +109,13 @@ def reduce(contents: Contents, ties: Ties | None = None) -> Tables:
         results=table.assign(oracle_share=oracle.oracle_shares(table, contents)),
         trials=_table(list(map(diagnostics.trial_row, contents.trials)), diagnostics.TRIAL_COLUMNS),
         comparisons=pd.DataFrame(comparisons, columns=MODEL_COLUMNS),
-        variants=compare_variants(measured if manifest.variants else [], manifest.variants),
+        variants=compare_variants(estimates, manifest.variants),
         calibration=_table(calibration, diagnostics.CALIBRATION_COLUMNS),
         costs=_table([row for part in parts for row in part.costs], diagnostics.COST_COLUMNS),
         novelty=_table(novelty, diagnostics.NOVELTY_COLUMNS),
         scorecard=_table(list(verdicts), scorecard.COLUMNS),
         probes=_table(measurements, scorecard.MEASUREMENT_COLUMNS),
+        intervals=pd.DataFrame(intervals(estimates), columns=INTERVAL_COLUMNS),
         evaluation=config,
     )
 
@@ -113,32 +125,30 @@ class _Part(NamedTuple):
     calibration: list[Row]
     costs: list[Row]
     comparisons: list[Line]
+    estimates: Estimates
 
 
 def _reduce_dataset(
     folder: SweepFolder,
-    tested: list[tuple[Trial, EvalProtocol]],
     config: EvaluationConfig,
     references: Collection[str],
+    blocks: int,
+    tested: list[tuple[Trial, EvalProtocol]],
 ) -> _Part:
-    @lru_cache(maxsize=8)
-    def sliced(trial: str, protocol: EvalProtocol) -> dict[str, Predictions]:
-        return dict(standard_slices(folder.predictions(trial, protocol)))
-
-    def predictions_of(row: Row) -> Predictions:
-        return sliced(row["trial"], row["eval_protocol"])[row["slice"]]
-
-    part, truth = _Part([], [], [], []), lru_cache(maxsize=1)(folder.truth)
+    part, truth = _Part([], [], [], [], {}), lru_cache(maxsize=1)(folder.truth)
+    runs: list[Run] = []
     with _without_gc():
         for run, protocol in tested:
             found, known = folder.predictions(run.id, protocol), truth(run.cell.dataset.checksum)
-            part.results.extend(results.result_rows(run, protocol, found, config, known))
+            rows = list(results.result_rows(run, protocol, found, config, known))
+            part.results.extend(rows)
             if protocol.split == "test":
+                runs += runs_of(rows, found, blocks)
                 part.costs.append(diagnostics.cost_row(run, protocol))
                 bins = diagnostics.calibration_rows(run, protocol, found, config.prevalence)
                 part.calibration.extend(bins)
-        competitors = [row for row in part.results if row["model"] not in references]
-        return part._replace(comparisons=compare_models(competitors, predictions_of))
+        estimates = estimates_of(runs)
+        return part._replace(comparisons=compare_models(estimates, references), estimates=estimates)
 
 
 def _table(rows: list[Row], columns: list[str]) -> pd.DataFrame:

@@ -37,6 +37,11 @@ def slices(report: ReportData, board: Leaderboard) -> Table:
         f"{metric_name(metric)} on {board.dataset} by kind of query, {board.protocol}. A pair "
         "recurs, and a node is new, with respect to the training split."
     )
+    if "never_seen" in board.counts:
+        caption += (
+            " A pair is never seen if no event before the query, in any split, has that source and "
+            "that destination."
+        )
     header = ["model", *(name.replace("_", " ") for name in board.counts)]
     rows.append(["queries", *counts])
     return Table(report.board_name("slices", board), caption, header, rows, bold)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tgsweep.evaluation.slices import THIN
-from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.report_data import Group, Part, ReportData, Text
 from tgsweep.reporting.typeset import Table, counted, distinct, listed
 
@@ -13,7 +12,8 @@ _CAUSES = 20
 
 
 def caveats(report: ReportData) -> Iterator[Part]:
-    points = [*departures(report), *_of_trials(report), *_of_gpus(report), *_of_results(report)]
+    points = [*report.contents.outdated, *departures(report)]
+    points += [*_of_trials(report), *_of_gpus(report), *_of_results(report)]
     yield from (Text(point, "point") for point in points)
     if not points:
         yield Text("No failed or pruned trial, thin slice, shortage of seeds or non-strict option.")
@@ -108,12 +108,12 @@ def _of_results(report: ReportData) -> Iterator[str]:
     )
     if thin:
         yield f"Slices with fewer than {THIN} queries are too thin to rely on: {listed(thin)}."
-    few = distinct(each.dataset for each in boards for t in each.tests.values() if t["too_few"])
-    if few:
-        yield (
-            f"On {listed(few)} there are too few runs for some comparisons to reach p ≤ {ALPHA} "
-            "after adjustment, whatever the difference. Add seeds, or compare fewer models."
-        )
+    limited: dict[str, list[str]] = {}
+    for board in boards:
+        for limit in board.limits():
+            limited.setdefault(limit, []).append(board.dataset)
+    for limit, datasets in limited.items():
+        yield f"On {listed(distinct(datasets))}: {limit[0].lower()}{limit[1:]}"
     bare = [name for name, own in report.boards.items() if not report.strongest_heuristic(own[0])]
     if bare:
         advice = "Add `edgebank`: it often beats trained models."

@@ -49,7 +49,7 @@ def _verdict(report: ReportData, board: Leaderboard) -> str:
     close = [model for model in rest if model not in behind]
     if not behind:
         untestable = all((board.against_leader(model) or {}).get("too_few") for model in rest)
-        reason = ": there are too few runs for any to be" * untestable
+        reason = ": there are too few runs or queries for any to be" * untestable
         text += f" No gap to it is significant{reason}."
     elif close:
         text += f" It is significantly ahead of {listed(behind, 4)}, but not of {listed(close, 4)}."
@@ -62,8 +62,12 @@ def _verdict(report: ReportData, board: Leaderboard) -> str:
     return text
 
 
-def _marked(board: Leaderboard, model: str) -> str:
-    return _formatted(board.score(model)) + "†" * board.differ(board.competitors[0], model)
+def _mark(board: Leaderboard, model: str) -> str:
+    return "†" * any(board.differ(leader, model) for leader in board.competitors[:1])
+
+
+def _summary(board: Leaderboard, model: str) -> str:
+    return f"{board.score(model).mean:.4f} ({board.intervals[model]}){_mark(board, model)}"
 
 
 def _is_best(board: Leaderboard, metric: str, model: str) -> bool:
@@ -72,22 +76,26 @@ def _is_best(board: Leaderboard, metric: str, model: str) -> bool:
 
 
 def _leaderboard(report: ReportData, board: Leaderboard) -> Table:
-    header = ["model", metric_name(board.metrics[0]), "p", *["of oracle"] * bool(board.shares)]
+    header = ["model", metric_name(board.metrics[0]), "95% interval", "gap to best", "p"]
+    header += ["of oracle"] * bool(board.shares)
     others = range(len(header), len(header) + len(board.metrics) - 1)
     rows, bold = [], set()
     for place, model in enumerate(board.models):
         test = board.against_leader(model)
-        lead = _marked(board, model) if board.competitors else _formatted(board.score(model))
+        lead = _formatted(board.score(model)) + _mark(board, model)
         p = f"{test['p_adjusted']:.3f}".replace("0.000", "<0.001") if test else ""
         share = [f"{board.shares[model]:.1%}"] if board.shares else []
         rest = [_formatted(board.scores[metric, "all", model]) for metric in board.metrics[1:]]
-        rows.append([model, lead, p, *share, *rest, str(board.score(model).runs)])
+        intervals = [str(board.intervals[model]), str(board.gap(model) or "")]
+        rows.append([model, lead, *intervals, p, *share, *rest, str(board.score(model).runs)])
         columns = zip([1, *others], board.metrics, strict=True)
         bold |= {(place, column) for column, metric in columns if _is_best(board, metric, model)}
     caption = (
         f"{board.dataset}, {board.counts['all']:,} test queries {board.protocol}. "
-        f"Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
+        f"Mean ± s.d. over runs. The best is bold, and {_DAGGER} The interval and the gap's "
+        "(95%, unadjusted) count the noise of both the seeds and the test period."
     )
+    caption = " ".join([caption, *board.limits()])
     caption += " The oracle is a reference, not a competitor." * bool(board.shares)
     if board.left_out:
         caption += f" Not finished on every generation seed: {listed(board.left_out)}."
@@ -99,7 +107,7 @@ def _overview(report: ReportData) -> Table:
     mains = [own[0] for own in report.boards.values() if own[0].competitors]
     models = [each for each in report.contents.models if any(each in main.models for main in mains)]
     rows = [
-        [model, *(_marked(main, model) if model in main.models else "" for main in mains)]
+        [model, *(_summary(main, model) if model in main.models else "" for main in mains)]
         for model in models
     ]
     bold = {
@@ -113,7 +121,7 @@ def _overview(report: ReportData) -> Table:
         protocol = f"{metric_name(main.metrics[0])} {main.protocol}"
         protocols.setdefault(protocol, []).append(main.dataset)
     said = (name + f" ({', '.join(own)})" * (len(protocols) > 1) for name, own in protocols.items())
-    caption = f"Test {'; '.join(said)}. Mean ± s.d. over runs. The best is bold, and {_DAGGER}"
+    caption = f"Test {'; '.join(said)}. Mean (95% interval). The best is bold, and {_DAGGER}"
     if any(test["too_few"] for main in mains for test in main.tests.values()):
-        caption += " Some pairs have too few runs to be significant, whatever their gap."
+        caption += " Some pairs cannot be significant, whatever their gap."
     return Table("overview", caption, ["model", *(main.dataset for main in mains)], rows, bold)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tgsweep.data.sampling_config import Negatives
-from tgsweep.evaluation.protocol import EvalProtocol
-from tgsweep.reduce.significance import ALPHA
+from tgsweep.evaluation.protocol import EvalProtocol, Validation
+from tgsweep.reduce.oracle import oracles
+from tgsweep.reduce.significance import ALPHA, blocks_for
 from tgsweep.reporting.caveats import departures
 from tgsweep.reporting.report_data import ReportData
 from tgsweep.reporting.typeset import counted, distinct, listed, metric_name
@@ -39,7 +40,7 @@ def methods(report: ReportData) -> str:
     version = report.contents.manifest.versions["tgsweep"]
     sentences = [f"We ran {listed(report.contents.models, _ALL)} with tgsweep {version}."]
     if report.boards:
-        sentences += [*_data(report), *_selection(report), *_evaluation(report)]
+        sentences += [*_data(report), *_selection(report), *_evaluation(report), *_tests(report)]
     probes = distinct(each["name"].replace("_", " ") for each in report.config.get("probes", ()))
     if probes:
         sentences.append(
@@ -99,14 +100,28 @@ def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
     return text
 
 
+def _criterion(validation: Validation) -> str:
+    metric, rivals = metric_name(validation.metric), _rivals(validation.negatives)
+    return f"{metric} against {rivals} ({validation.history} history)"
+
+
+def _validation(report: ReportData, dataset: str) -> str:
+    """Describes how a dataset's models were validated, naming them where they differ."""
+    models: dict[Validation, list[str]] = {}
+    for run in report.trials[dataset]:
+        if validation := run.cell.validation or (run.record and run.record.spec.validation):
+            models.setdefault(validation, []).append(run.cell.model)
+    return ", and by ".join(
+        _criterion(validation) + f" for {listed(distinct(own), _ALL)}" * (len(models) > 1)
+        for validation, own in models.items()
+    )
+
+
 def _selection(report: ReportData) -> Iterator[str]:
-    search, criteria, params = report.config["search"], {}, []
-    for name in report.boards:
-        specs = [run.record.spec for run in report.trials[name] if run.record]
-        params += [spec.params for spec in specs]
-        validation = specs[0].validation
-        metric, rivals = metric_name(validation.metric), _rivals(validation.negatives)
-        criteria[name] = f"{metric} against {rivals} ({validation.history} history)"
+    search = report.config["search"]
+    runs = [run for name in report.boards for run in report.trials[name]]
+    params = [run.record.spec.params for run in runs if run.record]
+    criteria = {name: _validation(report, name) for name in report.boards}
     yield f"Validation was by {_by_dataset(criteria)}."
     if stops := sorted({str(each["stop_on"]) for each in params if "stop_on" in each}):
         by = " or ".join("the training loss" if each == "loss" else each for each in stops)
@@ -143,13 +158,28 @@ def _evaluation(report: ReportData) -> Iterator[str]:
     seeds = counted(len(report.config["seeds"]), "seed")
     once = "a model without randomness ran once"
     yield f"We report the mean and standard deviation over {seeds}; {once}."
+
+
+def _tests(report: ReportData) -> Iterator[str]:
     boards = [board for own in report.boards.values() for board in own]
-    if units := {test["unit"] for board in boards for test in board.tests.values()}:
-        within = " within each generated dataset" * ("run within dataset" in units)
-        over = [f"over runs{within}"] if units - {"time block"} else []
-        if "time block" in units:
-            over.append("over ten blocks of time between two models without randomness")
+    if not any(board.tests for board in boards):
+        return
+    units = " ".join({unit for board in boards for unit in board.units.values()})
+    count = blocks_for(len(set(report.contents.models) - oracles(report.contents)))
+    kinds = ["consecutive blocks of time"] * ("time block" in units)
+    kinds += ["blocks of sources, where it has too few timestamps"] * ("source block" in units)
+    errors = ["seeds"] * ("run" in units) + ["generated datasets"] * ("datasets" in units)
+    yield (
+        "Differences were tested by a two-sided permutation test that cuts the test split into "
+        f"{count} {', or '.join(kinds)}, and flips the signs of their paired differences, after "
+        "widening their spread for the correlation of neighbouring blocks."
+    )
+    if errors:
         yield (
-            f"Differences were tested by two-sided permutation tests {', and '.join(over)}, with "
-            f"Holm's adjustment over all pairs of models on a dataset, at the level {ALPHA}."
+            "Each arrangement also takes a draw of the error of the mean over "
+            f"{', and over '.join(errors)}, from Student's t."
         )
+    yield (
+        f"We used Holm's adjustment over all pairs of models on a dataset, at the level {ALPHA}. "
+        "The 95% intervals invert that test, and are not adjusted."
+    )

@@ -8,8 +8,9 @@ import pandas as pd
 
 from tgsweep.probes.base import Chart, Pivot, Probe
 from tgsweep.probes.catalog import PROBES
+from tgsweep.reduce.relabelling import p_over_runs
 from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
-from tgsweep.reduce.significance import ALPHA, permute
+from tgsweep.reduce.significance import ALPHA
 from tgsweep.reporting.figures import Axis, Figure
 from tgsweep.reporting.report_data import Group, Part, ReportData, Text
 from tgsweep.reporting.typeset import Table
@@ -96,7 +97,7 @@ def _cell(cells: dict[Any, pd.DataFrame], column: str, against: str | None) -> s
             [block.tolist() for _, block in cells[each].groupby("data_seed", dropna=False)["value"]]
             for each in (column, against)
         )
-        text += "†" * (permute(first, second).p <= ALPHA)
+        text += "†" * (p_over_runs(first, second) <= ALPHA)
     return text
 
 

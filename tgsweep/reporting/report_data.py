@@ -54,11 +54,11 @@ class ReportData:
         self.contents, self.tables, self.config = contents, tables, contents.manifest.config
         self.rules = PROTOCOLS[self.config["protocol"]]
         self.plotter = Plotter(contents.models, oracles(contents), pdf)
-        self.boards: dict[str, list[Leaderboard]] = {}  # by dataset, with the fullest board first
+        self.boards: dict[str, list[Leaderboard]] = {}  # by dataset, with the main board first
         for board in filter(lambda each: each.models, boards(contents, tables, metric)):
             self.boards.setdefault(board.dataset, []).append(board)
         for own in self.boards.values():
-            own.sort(key=lambda each: (-len(each.models), each.metrics[0] != metric))
+            own.sort(key=lambda each: each.metrics[0] != metric)
         self.trials: dict[str, list[Trial]] = defaultdict(list)  # by dataset, without the probes'
         self.heuristics: set[str] = set()
         for trial in contents.trials:

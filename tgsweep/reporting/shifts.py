@@ -16,7 +16,8 @@ def sections(report: ReportData) -> Iterator[Part]:
     """Yields each generator's tables and figure, under the first protocol that ranks all nodes."""
     contents, results = report.contents, report.tables.results
     labels = oracles(contents)
-    results = matching(results, split="test", negatives="all")
+    results = matching(results, split="test")
+    results = results[results["negatives"].str.match("all(-|$)")]
     own = results[results["model"].isin(labels)]
     if own.empty:
         return
