@@ -6,7 +6,7 @@ through the same functions as a sweep's. Then the first gets a lead of four stan
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -121,19 +121,19 @@ def _noise(scenario: Scenario, queries: Queries, random: np.random.Generator) ->
 def predictions_of(queries: Queries, score: np.ndarray, rivals: np.ndarray) -> Predictions:
     """Predictions in which every pair is recurring."""
     zeros = np.zeros(len(score), int)
-    columns = {
-        **queries._asdict(),
-        "recurring_pair": zeros == 0,
-        "new_node": zeros != 0,
-        "never_seen": zeros != 0,
-        "rel": zeros,
-        "above": (rivals > score[:, None]).sum(1),
-        "tied": (rivals == score[:, None]).sum(1),
-        "rivals": (~np.isnan(rivals)).sum(1),
-        "score": score,
-        "rival_scores": rivals,
-    }
-    return Predictions(**{field.name: columns[field.name] for field in fields(Predictions)})
+    return Predictions(
+        src=queries.src,
+        rel=zeros,
+        dst=queries.dst,
+        time=queries.time,
+        recurring_pair=zeros == 0,
+        new_node=zeros != 0,
+        above=(rivals > score[:, None]).sum(1),
+        tied=(rivals == score[:, None]).sum(1),
+        rivals=(~np.isnan(rivals)).sum(1),
+        score=score,
+        rival_scores=rivals,
+    )
 
 
 def simulated_runs(

@@ -5,14 +5,18 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import tgsweep
 from tgsweep.cli.leaderboard import print_leaderboards
 from tgsweep.cli.summary import print_status
+from tgsweep.evaluation.protocol import Validation
 from tgsweep.reduce.leaderboards import boards
 from tgsweep.reduce.tables import reduce
+from tgsweep.reporting.breakdown import slices
 from tgsweep.reporting.caveats import caveats
+from tgsweep.reporting.methods import methods
 from tgsweep.reporting.report_data import ReportData
 from tgsweep.sweep.progress import Progress
 
@@ -62,6 +66,37 @@ def test_the_first_protocol_leads_even_if_a_model_skips_it():
 
     assert (first.negatives, first.metrics[0], len(first.models)) == ("all", "mrr", 1)
     assert (second.negatives, len(second.models)) == ("random", 2)
+
+
+def test_queries_without_a_rival_are_counted_and_never_seen_is_explained(capsys):
+    contents = stored_sweep()
+    for protocol, runs in contents.tested():
+        for run in runs:
+            found = contents.folder.predictions(run.id, protocol)
+            rivals = found.rivals * (np.arange(len(found)) >= 3)
+            changed = replace(found, rivals=rivals, never_seen=~found.recurring_pair)
+            contents.folder.save_predictions(run.id, protocol, changed)
+    tables = reduce(contents)
+
+    print_leaderboards(contents, tables)
+
+    report = ReportData(contents, tables, None, False)
+    [(board, _)] = report.boards.values()
+    assert "Queries without any rival are left out: 3." in capsys.readouterr().out
+    assert "never_seen" in set(tables.comparisons["slice"])
+    assert "A pair is never seen if" in slices(report, board).caption
+
+
+def test_the_methods_give_each_model_s_own_validation():
+    contents = stored_sweep()
+    for cell in contents.cells:
+        share = 0.25 if cell.model == "tgn" else 1
+        cell.validation = Validation(metric="mrr", negatives={"sampler": "all", "share": share})
+
+    text = methods(ReportData(contents, reduce(contents), None, False))
+
+    assert "at that time removed (online history) for edgebank" in text
+    assert "on a random 25% of the queries (online history) for tgn" in text
 
 
 def test_results_of_an_older_version_say_so_wherever_they_are_shown(capsys):

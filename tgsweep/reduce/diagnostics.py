@@ -60,6 +60,7 @@ def calibration_rows(
 ) -> Iterator[Row]:
     assert trial.record
     run, evaluation = describe_run(trial, protocol), trial.record.evaluations[protocol.key]
+    predictions = predictions.contested()
     true, false = (each.size for each in predictions.labelled_scores())
     if (scale := evaluation.scale) == "rank" or not false:
         return

@@ -77,7 +77,7 @@ Estimates = dict[tuple[str, ComparisonKey], dict[str, Estimate]]  # by dataset a
 
 def runs_of(rows: Iterable[Row], predictions: Predictions, blocks: int) -> Iterator[Run]:
     """Yields those of one run's rows that are in a standard slice."""
-    cut = {name: Blocks(part, blocks) for name, part in standard_slices(predictions) if len(part)}
+    cut = {name: Blocks(part, blocks) for name, part in standard_slices(predictions)}
     for row in rows:
         if own := cut.get(row["slice"]):
             influence = own.influence(row["metric"], row["ties"], row["averaging"])

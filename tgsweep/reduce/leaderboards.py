@@ -60,6 +60,7 @@ class Leaderboard:
     shares: dict[str, float]  # of the oracle's value, by model
     tests: dict[tuple[str, str], dict[str, Any]]  # of the first metric, under both orders of a pair
     filled: float  # the share of negatives that are random because their pool ran short
+    without_rival: int  # queries, which are left out
 
     @property
     def protocol(self) -> str:
@@ -87,7 +88,9 @@ class Leaderboard:
         return Interval(low, high) if test["model_b"] == model else Interval(0 - high, 0 - low)
 
     def limits(self) -> Iterator[str]:
-        """Yields a sentence for each thing that the tests and intervals cannot show."""
+        """Yields a sentence for each limit on what the scores, tests and intervals show."""
+        if self.without_rival:
+            yield f"Queries without any rival are left out: {self.without_rival:,}."
         if any("run" in unit and self.score(model).runs == 1 for model, unit in self.units.items()):
             yield (
                 "Too few runs: one seed cannot show the noise of training, so a seeded model's "
@@ -128,15 +131,16 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
     bounds = shown(tables.intervals)[[*_KEY, "metric", "model", "ci_low", "ci_high", "unit"]]
     intervals = {row[:-3]: row[-3:] for row in bounds.itertuples(False, None)}
     groups = dict(list(results.groupby(_KEY, sort=False)))
-    for key in filter(groups.__contains__, _protocols(contents)):
-        rows = groups[key]
+    for key, protocol in _protocols(contents).items():
+        if (rows := groups.get(key)) is None:
+            continue
         dataset, negatives, history, applied = key
         versions = sum(entry.name == dataset for entry in contents.manifest.datasets)
         versions = max(versions, rows["data_seed"].nunique())
         sampled = (rows["metric"] == "auroc").any()
-        metrics = ["auroc", "ap"] if sampled else ["mrr", "hits@10"]
-        if sampled and rows["rivals"].max() > 1:
-            metrics = ["mrr", "auroc"]
+        metrics = ["mrr", "auroc" if sampled else "hits@10"]
+        if sampled and protocol.headline == "auroc":
+            metrics = ["auroc", "ap"]
         if metric and (rows["metric"] == metric).any():
             metrics = list(dict.fromkeys([metric, *metrics]))
         conditions = [f"{history} history", *([] if sampled else [f"{applied} filter"])]
@@ -177,16 +181,17 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
                 for pair in ((test["model_a"], test["model_b"]), (test["model_b"], test["model_a"]))
             },
             filled=float(rows["filled"].max()),
+            without_rival=int(max(rows["without_rival"], default=0)),
         )
 
 
-def _protocols(contents: Contents) -> list[tuple[str, str, str, str]]:
+def _protocols(contents: Contents) -> dict[tuple[str, ...], EvalProtocol]:
     """Each dataset's protocols, in the config's order. A model may skip some of them."""
-    keys: dict[str, dict[tuple[str, str, str, str], None]] = {}
+    keys: dict[str, dict[tuple[str, ...], EvalProtocol]] = {}
     for cell in sorted(contents.cells, key=lambda cell: -len(cell.protocols)):
         for each in cell.protocols:
             if isinstance(each, EvalProtocol):
                 key = (cell.dataset.name, each.negatives.label, each.history, each.filter)
-                keys.setdefault(cell.dataset.name, {})[key] = None
+                keys.setdefault(cell.dataset.name, {})[key] = each
     datasets = dict.fromkeys(cell.dataset.name for cell in contents.cells)
-    return [key for name in datasets for key in keys.get(name, ())]
+    return {key: each for name in datasets for key, each in keys.get(name, {}).items()}

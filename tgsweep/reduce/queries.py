@@ -27,7 +27,8 @@ def labelled_queries(contents: Contents, run: Trial, split: str) -> pd.DataFrame
             "filter": protocol.filter,
         }
         del columns["rival_scores"]
-        parts.append(pd.DataFrame(columns))
+        stored = {name: column for name, column in columns.items() if column is not None}
+        parts.append(pd.DataFrame(stored))
     if not parts:
         raise InputError(f"{run.cell.model} has no predictions for a split called {split!r}")
     return pd.concat(parts, ignore_index=True).drop(columns=["rel"] * (len(entry.relations) == 1))

@@ -108,7 +108,8 @@ def over_time(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
             setting = (protocol.negatives.label, protocol.history, protocol.filter)
             on_board = setting == (board.negatives, board.history, board.filter)
             if on_board and contents.runs(run.cell, protocol):
-                found = contents.folder.predictions(run.id, protocol)
+                if not len(found := contents.folder.predictions(run.id, protocol).contested()):
+                    continue
                 for place, part in enumerate(map(found.select, time_buckets(found.time, buckets))):
                     value = measure(part, metric, ties, config.averaging[0])
                     time = part.time.mean() / run.cell.dataset.ticks_per_unit

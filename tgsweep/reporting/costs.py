@@ -10,7 +10,7 @@ import pandas as pd
 from tgsweep.reduce.leaderboards import Leaderboard
 from tgsweep.reporting.figures import Axis, Figure
 from tgsweep.reporting.report_data import ReportData, matching
-from tgsweep.reporting.typeset import Table, metric_name
+from tgsweep.reporting.typeset import Table, distinct, metric_name
 from tgsweep.settings import Scalar
 
 _LEVELS = 4  # quantile bins for a numeric parameter with more values than this
@@ -78,7 +78,7 @@ def curves(report: ReportData, board: Leaderboard) -> Iterator[Figure]:
 
 def validation_metric(report: ReportData, dataset: str) -> str:
     records = (run.record for run in report.trials[dataset] if run.record)
-    return metric_name(next(records).spec.validation.metric)
+    return " or ".join(distinct(metric_name(each.spec.validation.metric) for each in records))
 
 
 def search(report: ReportData, board: Leaderboard) -> Iterator[Table | Figure]:

@@ -102,7 +102,10 @@ def _rivals(negatives: Negatives, applied: str = "time-aware") -> str:
 
 def _criterion(validation: Validation) -> str:
     metric, rivals = metric_name(validation.metric), _rivals(validation.negatives)
-    return f"{metric} against {rivals} ({validation.history} history)"
+    options = [f"{validation.history} history"]
+    options += [f"{validation.ties} ties"] * (validation.ties != "expected")
+    options += [f"{validation.averaging} average"] * (validation.averaging != "event")
+    return f"{metric} against {rivals} ({', '.join(options)})"
 
 
 def _validation(report: ReportData, dataset: str) -> str:
