@@ -93,14 +93,16 @@ class Recurrency(Model):
         facts = self._window(past, time)
         partners = facts.links(src, rel, None, last_only=True)
         own, usual = self._score(facts, src, rel, time, partners.owner, partners.dst)
+        ones = torch.ones_like(partners.owner)
+        if (take(self.alpha, rel) == 1).all():  # the frequencies have no weight
+            return Tally(partners.owner, own, ones)
         moment = time.unique(return_inverse=True)[1]
         leader, group = representatives(rel * len(time) + moment, fixed_shapes=False)
         shared, kind = facts.select(leader), rel[leader]
         owner, count, nodes = shared.count_histogram(kind)
         total = shared.relation_span(kind)[0]
         frequent = self._mix(take(kind, owner), 0.0, count, take(total, owner))
-        row, ones = partners.owner.repeat(2), torch.ones_like(partners.owner)
-        common = (group, Tally(owner, frequent, nodes))
+        row, common = partners.owner.repeat(2), (group, Tally(owner, frequent, nodes))
         return Tally(row, torch.cat([own, usual]), torch.cat([ones, -ones]), shared=common)
 
     def _window(self, past: History, time: Tensor) -> FactHistory:
