@@ -1,4 +1,4 @@
-# The eight stream models as DyGLib (Yu et al., 2023) trains and tests them on UCI.
+# The stream models as DyGLib (Yu et al., 2023) trains and tests them on UCI.
 # All of this is long work for a CPU; choose models with --set.
 protocol: dyglib
 datasets: [uci]
@@ -14,7 +14,10 @@ models:
   - {name: tcl, params: {epochs: 100}}
   - {name: graphmixer, params: {epochs: 100, dropout: 0.4}}
   - {name: dygformer, params: {epochs: 100, dropout: 0.1, length: 32, patch: 1, padding: batch}}
+  # Its own authors' settings (Lu et al., 2024).
+  - {name: tpnet, params: {epochs: 100, dropout: 0.1, decay_rate: 1.0e-7, projection_width: 110}}
 
 seeds: 5
+validation: {metric: ap, negatives: random}
 evaluation:
   negatives: [random, historical, inductive]

@@ -26,10 +26,4 @@ models:
       layers: 1
   - {name: signalrank, params: {epoch_steps: 48, batch_size: 64, hops: 3}}
 
-# The fewest with which any one of the ten comparisons can reach p < 0.05 after Holm's correction.
-seeds: 9
-
-evaluation:
-  negatives: [random, all]
-  # On a large graph, leave ranking against all nodes to EdgeBank.
-  max_dense_pairs: 1_000_000
+seeds: 5

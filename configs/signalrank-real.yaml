@@ -7,8 +7,10 @@ datasets:
 
 models:
   - signalrank
-  - {name: edgebank, params: search}
-  - {name: recency, params: search, datasets: &streams [uci, enron, wikipedia]}
+  - {name: edgebank, params: search, datasets: &streams [uci, enron, wikipedia]}
+  - {name: edgebank-rx, params: search, datasets: icews14}
+  - {name: recency, params: search, datasets: *streams}
+  - recurrency
   - {name: poptrack, params: search, datasets: *streams}
 
 seeds: 5

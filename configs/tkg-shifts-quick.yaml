@@ -11,7 +11,7 @@ datasets:
 
 models:
   - random
-  - edgebank
+  - edgebank-rx
   - recurrency
   - {name: tlogic, params: {walks: 100, window: [10, null], alpha: [0, 0.5, 1]}}
   - {name: regcn, params: {epochs: 25, lr: 3e-3, width: 32, history: 3, layers: 1}}
@@ -21,3 +21,5 @@ models:
   - {name: cogntke, params: {epochs: 6, width: 32, window: 5}}
 
 seeds: 1
+validation: {metric: mrr, negatives: all}
+evaluation: {negatives: all}

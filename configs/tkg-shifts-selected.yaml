@@ -10,7 +10,7 @@ datasets:
 
 models:
   - random
-  - edgebank
+  - edgebank-rx
   - recurrency
   - cogntke
 
@@ -68,3 +68,5 @@ models:
     params: {history: 5, heads: 4, layers: 1, second_pass: batch}
 
 seeds: 5
+validation: {metric: mrr, negatives: all}
+evaluation: {negatives: all}

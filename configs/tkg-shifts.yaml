@@ -10,7 +10,7 @@ datasets:
 
 models:
   - random
-  - edgebank
+  - edgebank-rx
   - recurrency
   - name: tlogic
     params:
@@ -29,3 +29,5 @@ models:
   - cogntke
 
 seeds: 5
+validation: {metric: mrr, negatives: all}
+evaluation: {negatives: all}

@@ -32,7 +32,13 @@ GENERAL: dict[str, list[Change]] = {
     "search": [Change("0.3.0", "TPE and halving choose other configurations")],
 }
 # By the name in the catalogue. A user's subclass has its parent's changes too.
-MODELS: dict[str, list[Change]] = {}
+MODELS: dict[str, list[Change]] = {
+    "edgebank": [Change("0.3.0", "edgebank ignores relations", {"relations": True})],
+    "recency": [Change("0.3.0", "recency chooses its direction", {"direction": "outgoing"})],
+    "poptrack": [Change("0.3.0", "poptrack decays once a batch", {"decay_every": 1})],
+    "recurrency": [Change("0.3.0", "recurrency tests the settings that it selected")],
+    "tpnet": [Change("0.3.0", "tpnet computes its authors' function", earlier=None)],
+}
 CHANGES = GENERAL | MODELS
 
 

@@ -136,15 +136,12 @@ def test_a_knowledge_graph_is_ranked_against_all_and_a_generated_one_gets_its_or
 
     assert [(c.dataset.name, c.model, c.protocols[0].negatives.sampler) for c in cells] == [
         ("graph", "edgebank", "all"),
-        ("conversations", "edgebank", "random"),
+        ("conversations", "edgebank", "all"),
         ("null-persistent", "edgebank", "all"),
         ("null-persistent", "oracle", "all"),
     ]
-    assert [settings.validation_for(each).metric for each in settings.datasets] == [
-        "mrr",
-        "ap",
-        "mrr",
-    ]
+    assert [len(cell.protocols) for cell in cells] == [2, 4, 2, 2], "a stream has random rows too"
+    assert {cell.validation.metric for cell in cells} == {"mrr"}
     assert settings.evaluation.ties_for(cells[0].dataset.official) == ("expected",)
     assert type(settings).model_validate(settings.model_dump(mode="json")) == settings
 

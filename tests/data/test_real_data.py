@@ -105,7 +105,7 @@ def test_table_1_of_hayes_et_al(name, width, row):
 def test_knowledge_graphs(name, nodes, facts, edgebank, recurrency):
     data = load(FileSource(path=FOLDER / name))
 
-    specs = small_spec("edgebank"), small_spec("recurrency", select=False)
+    specs = small_spec("edgebank-rx"), small_spec("recurrency", select=False)
     values = [round(100 * measure(predict(spec, data, negatives=ALL), "mrr"), 2) for spec in specs]
 
     assert data.stream.graph.nodes == nodes

@@ -157,12 +157,12 @@ def test_the_oracle_scores_the_log_of_those_weights_from_the_past_it_is_given(ca
 @pytest.mark.parametrize(
     ("generator", "regime", "expected"),
     [
-        ("recurrence", "persistent", {"oracle": (20.22, 2.93), "edgebank": (19.42, 2.88)}),
-        ("recurrence", "break", {"oracle": (13.63, 2.43), "edgebank": (12.96, 2.37)}),
-        ("homophily", "persistent", {"oracle": (27.28, 0.25), "edgebank": (2.15, 0.34)}),
-        ("homophily", "break", {"oracle": (27.27, 0.30), "edgebank": (1.48, 0.26)}),
-        ("periodicity", "persistent", {"oracle": (8.29, 0.01), "edgebank": (7.09, 0.17)}),
-        ("periodicity", "break", {"oracle": (5.83, 0.00), "edgebank": (3.38, 0.22)}),
+        ("recurrence", "persistent", {"oracle": (20.22, 2.93), "edgebank-rx": (19.42, 2.88)}),
+        ("recurrence", "break", {"oracle": (13.63, 2.43), "edgebank-rx": (12.96, 2.37)}),
+        ("homophily", "persistent", {"oracle": (27.28, 0.25), "edgebank-rx": (2.15, 0.34)}),
+        ("homophily", "break", {"oracle": (27.27, 0.30), "edgebank-rx": (1.48, 0.26)}),
+        ("periodicity", "persistent", {"oracle": (8.29, 0.01), "edgebank-rx": (7.09, 0.17)}),
+        ("periodicity", "break", {"oracle": (5.83, 0.00), "edgebank-rx": (3.38, 0.22)}),
     ],
 )
 def test_the_paper_s_regimes_give_known_values(generator, regime, expected):

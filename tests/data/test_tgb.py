@@ -89,7 +89,7 @@ def test_edgebank_s_official_mrr_equals_py_tgb_s(name, protocol, monkeypatch):
     folder, theirs, negatives = write_folder(name, monkeypatch, protocol)
     data = load(FileSource(path=folder))
 
-    predictions = predict(small_spec("edgebank"), data, negatives=data.official)
+    predictions = predict(small_spec("edgebank-rx"), data, negatives=data.official)
 
     everything, expected = events_of(theirs, slice(None)), []
     for u, r, v, t in events_of(theirs, theirs.test_mask):

@@ -15,9 +15,14 @@ import pytest
 import tgsweep
 from tgsweep.checks.harness import stepper_of
 from tgsweep.evaluation.steps import run_to_end
+from tgsweep.store.job_results import JobResults
 from tgsweep.store.schema import FORMAT, TABLES
 from tgsweep.sweep.config.loading import stored_config
 from tgsweep.sweep.launchers.cluster import Cluster
+from tgsweep.sweep.planning.cells import upgrade_plan
+from tgsweep.sweep.planning.revising import as_it_was_trained
+from tgsweep.sweep.progress import Progress
+from tgsweep.sweep.search.cell_search import CellSearch
 from tgsweep.trial.spec import Job
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -32,6 +37,10 @@ def folder(request):
     return copied(request.param)
 
 
+def format_of(folder):
+    return json.loads((folder / "sweep.json").read_text())["format"]
+
+
 def test_it_resumes_to_the_same_tables_with_nothing_to_run(folder, monkeypatch):
     names = [name for name in TABLES if (folder / f"{name}.csv").exists()]
     before = {name: pd.read_csv(folder / f"{name}.csv") for name in names}
@@ -40,7 +49,16 @@ def test_it_resumes_to_the_same_tables_with_nothing_to_run(folder, monkeypatch):
     tgsweep.resume(folder)
 
     for name, table in before.items():
-        pd.testing.assert_frame_equal(pd.read_csv(folder / f"{name}.csv")[table.columns], table)
+        after = pd.read_csv(folder / f"{name}.csv")
+        # Tests of significance are computed afresh from the predictions, with today's method.
+        columns = table.columns[:4] if name in ("comparisons", "variants") else table.columns
+        pd.testing.assert_frame_equal(after[columns], table[columns])
+    assert bool(tgsweep.status(folder).outdated) == (format_of(folder) < FORMAT)
+
+
+def lagged(spec):
+    with_memory = spec.model.startswith(("jodie", "dyrep", "tgn", "Mine"))
+    return with_memory and spec.protocol == "strict" and "memory" not in spec.revisions
 
 
 def test_its_data_and_checkpoints_give_its_predictions(folder):
@@ -49,25 +67,38 @@ def test_its_data_and_checkpoints_give_its_predictions(folder):
     stored_config(stored)  # which loads a user's model from the folder
 
     for protocol, (run, *_) in tested:
-        data = stored.dataset(run.record.spec.data)
-        job = Job(run.record.spec, (protocol,), stored.checkpoint(run.id))
+        spec, data = run.record.spec, stored.dataset(run.record.spec.data)
+        if spec.model == "tpnet":
+            continue
+        job = Job(as_it_was_trained(spec), (protocol,), stored.checkpoint(run.id))
         [(evaluation, predictions)] = run_to_end(stepper_of(job, data)).evaluations
 
-        assert data.checksum == run.record.spec.data
-        assert (
-            evaluation.negatives_checksum == run.record.evaluations[protocol.key].negatives_checksum
-        )
-        assert np.allclose(predictions.score, stored.predictions(run.id, protocol).score, atol=1e-4)
+        assert data.checksum == spec.data
+        if protocol.revision or spec.protocol == "dyglib" or protocol.negatives.sampler == "all":
+            drawn = run.record.evaluations[protocol.key].negatives_checksum
+            assert evaluation.negatives_checksum == drawn
+        # Before 0.3.0 a memory lagged, so it is only sure to be the same for the first query.
+        rows = slice(1) if lagged(spec) and protocol.history == "online" else slice(None)
+        if not (lagged(spec) and protocol.split == "test"):
+            expected = stored.predictions(run.id, protocol).score
+            assert np.allclose(predictions.score[rows], expected[rows], atol=1e-4)
     assert len(tested) >= 4
 
 
 @pytest.mark.parametrize("name", ["2-every-model", "2-dyglib"])
 def test_it_predicts_what_its_release_did(name):
-    folder = copied(name)
+    runs = tgsweep.status(folder := copied(name)).trials
 
     for model, expected in pd.read_csv(folder / "predicted.csv").groupby("model"):
+        if model == "tpnet":
+            with pytest.raises(tgsweep.InputError, match="its authors' function"):
+                tgsweep.predict(folder, "n1", model=model)
+            continue
         actual = tgsweep.predict(folder, ["n1", "n2"], k=3, model=model)
 
+        assert np.isfinite(actual["score"]).sum() == 6
+        if lagged(next(run for run in runs if run.cell.model == model).record.spec):
+            continue
         assert actual["dst"].tolist() == expected["dst"].tolist(), model
         assert np.allclose(actual["score"], expected["score"], atol=1e-4), model
 
@@ -84,6 +115,30 @@ def test_a_paused_trial_goes_on_as_if_it_had_not_paused():
 
     assert [each.loss for each in resumed] == pytest.approx([each.loss for each in whole], abs=1e-5)
     assert len(resumed) == 3
+
+
+def test_an_unfinished_old_sweep_keeps_its_settings_and_retrains_only_what_changed():
+    before = tgsweep.status(folder := copied("2"))
+
+    messages = upgrade_plan(before.folder)
+
+    after = tgsweep.status(folder)
+    config, results = stored_config(after.folder), JobResults(after.folder)
+    reused = {}
+    for old, cell in zip(before.cells, after.cells, strict=True):
+        search = CellSearch(cell, config, after.folder, results, Progress(0, 0))
+        first = next(search.stages)
+        reused[cell.heading, cell.model] = {job.spec.id for job in first} <= {
+            trial for each in old.configurations for trial in each.trials
+        }
+        assert [each.negatives for each in cell.protocols] == [
+            each.negatives for each in old.protocols
+        ]
+    assert all(reused["recurrence-break", model] for model in ("regcn", "dimnet", "tlogic"))
+    assert not reused["recency probe", "edgebank"]
+    assert "Training edgebank again, since negatives are drawn" in " ".join(messages)
+    assert not after.outdated
+    assert next(folder.glob("earlier/*/results.csv"))
 
 
 def test_a_newer_format_or_a_damaged_file_is_named():

@@ -108,7 +108,7 @@ def test_edgebank_s_counted_ranks_equal_brute_force(seed, history, name, window)
             until - (9 if window else 99) <= then < until for then in times.get((src, rel, dst), [])
         )
 
-    spec = small_spec("edgebank", window=window)  # training runs from 0 to 27
+    spec = small_spec("edgebank-rx", window=window)  # training runs from 0 to 27
     predictions = predict(spec, data, negatives=ALL, history=history, filter=name)
 
     assert counts_of(predictions) == brute_force(data, remembered, name)

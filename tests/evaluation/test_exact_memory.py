@@ -52,8 +52,7 @@ def test_evaluation_equals_a_replay_of_single_timestamps(
 
     assert np.allclose(actual["time-aware"].score, expected, atol=1e-5)
     assert expected.std() > 1e-3
-    if variant != "tpnet":  # whose state is scaled to a time of its own choosing
-        torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=1e-5, rtol=0)
 
 
 def test_a_model_without_versions_observes_each_timestamp_whatever_its_batch_size():

@@ -16,19 +16,19 @@ every_model = pytest.mark.parametrize("variant", grouped)
 
 
 @cache
-def tested(variant):
+def under_test(variant):
     return ModelUnderTest(small_spec(variant))
 
 
 @pytest.mark.parametrize("check", [name for name in CHECKS if name != "capture"])  # test_capture
 @every_model
 def test_it_keeps_the_contract(variant, check):
-    assert CHECKS[check](tested(variant)) is None
+    assert CHECKS[check](under_test(variant)) is None
 
 
 @every_model
 def test_an_event_does_affect_later_scores(variant):
-    own, streams = tested(variant), (stream(), rewired(CHANGED_AT))
+    own, streams = under_test(variant), (stream(), rewired(CHANGED_AT))
     real, fake = (own.scores_by_time(rows, window=1)[CHANGED_AT + 1] for rows in streams)
 
     assert np.allclose(real, fake, atol=1e-5) == (variant == "random")
@@ -36,7 +36,7 @@ def test_an_event_does_affect_later_scores(variant):
 
 @every_model
 def test_a_seed_matters_where_the_config_says_so(variant):
-    own = tested(variant)
+    own = under_test(variant)
 
     first, other = (own.predict(dataset(stream()), spec=own.seeded(seed)).score for seed in (0, 1))
 
@@ -55,7 +55,7 @@ def test_row_order_changes_nothing_that_a_trial_is_given():
 
 @every_model
 def test_the_catalogue_knows_which_models_count(variant):
-    model, shard = tested(variant).before_test(stream())
+    model, shard = under_test(variant).before_test(stream())
     past, queries = some_queries(shard)
 
     tally = model.tally(past, queries.src, queries.rel, queries.time)

@@ -123,7 +123,7 @@ def sweep(tmp_path_factory):
             {**mail, "name": "daily", "discretise": 86_400, "undirected": True},
             {**mail, "name": "facts", "columns": facts, "inverse": True},
         ],
-        "models": ["random", "edgebank"],
+        "models": ["random", {"name": "edgebank-rx", "label": "edgebank"}],
         "resources": {"workers": 1},
     }
     return tgsweep.launch(config, out=folder / "sweep", address="local", mlflow=False).path

@@ -37,7 +37,7 @@ BAD_CONFIGS = {
     BASE + "evaluation: {negatives: {sampler: all, count: 5}}": "count has no effect",
     BASE + "evaluation: {negatives: {sampler: all, seed: 5}}": "seed has no effect",
     BASE + "evaluation: {negatives: {sampler: all, share: 5}}": "less than or equal to 1",
-    BASE + "evaluation: {negatives: {share: 0.5}}": "`sampler: all` alone",
+    BASE + "evaluation: {negatives: {sampler: all, seed: 1}}": "seed has no effect",
     BASE + "evaluation: {negatives: given}": "needs a `negatives` file",
     BASE + "evaluation: {negatives: historical, prevalence: 0.1}": "hard negatives change",
     BASE + "evaluation: {by_time: daily}": "evaluation.by_time: give a number of buckets",
@@ -158,7 +158,7 @@ def test_a_graph_that_looks_bipartite_is_pointed_out():
 def test_a_dry_run_counts_trials_and_writes_nothing():
     result = CliRunner().invoke(app, ["launch", "grid", "--dry-run"])
 
-    assert "47 trials in all" in result.stdout
+    assert "27 trials in all" in result.stdout
     assert not list(Path().iterdir())
 
 
@@ -195,7 +195,9 @@ def test_more_trials_extend_the_same_search(sampler):
     assert long[:18] == short
     assert objective(long[best]) == max(map(objective, long))
     assert all(type(point["neighbors"]) is int and 1e-4 <= point["lr"] <= 3e-3 for point in long)
-    homed_in = sum(objective(point) >= -3 for point in long[30:]) > 15
+    for seed in (1, 2):
+        long += proposals(f"{{sampler: {sampler}, trials: 60, seed: {seed}}}", objective)[0][30:]
+    homed_in = sum(objective(point) >= -3 for point in long[30:]) > 45
     assert homed_in == (sampler == "tpe")
 
 

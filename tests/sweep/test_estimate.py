@@ -33,6 +33,7 @@ class Clocked(tgsweep.Model):
         timing.thread_time.now += self.config.cost * pairs * (3 if self.training else 1)
         return self.bias[queries.candidates]
 """
+ONE_NEGATIVE = {"evaluation": {"negatives": "random"}}
 STREAM = {"generator": "conversations", "nodes": 50, "events": 2000}
 
 
@@ -52,7 +53,7 @@ def work(config, **options):
 
 
 def test_it_counts_every_epoch_seed_configuration_and_graph(clocked):
-    config = {"datasets": [STREAM], "models": [clocked], "seeds": 2}
+    config = {"datasets": [STREAM], "models": [clocked], "seeds": 2, **ONE_NEGATIVE}
     epoch, test = 2 * (3 * 1400 + 300), 2 * 600  # pairs: each event has a negative
     searched = clocked | {"params": {"epochs": 10, "cost": [1, 2, 6]}}
 
@@ -67,7 +68,7 @@ def test_it_counts_every_epoch_seed_configuration_and_graph(clocked):
     )
 
 
-def test_an_exam_on_all_pairs_is_counted_without_being_taken(clocked):
+def test_a_probe_of_all_pairs_is_counted_without_being_taken(clocked):
     probe = {"name": "homophily", "nodes": 300, "steps": 5, "seeds": 1, "likely": 0.01}
 
     seconds = work({"models": [clocked], "seeds": 1, "probes": [probe]}, epochs=1)
@@ -108,7 +109,8 @@ def test_every_model_and_probe_can_be_timed_and_the_callers_state_is_kept(monkey
 
 
 def test_the_command_prints_it_and_writes_nothing(clocked):
-    Path("study.yaml").write_text(str({"datasets": [STREAM], "models": [clocked], "seeds": 1}))
+    config = {"datasets": [STREAM], "models": [clocked], "seeds": 1, **ONE_NEGATIVE}
+    Path("study.yaml").write_text(str(config))
 
     result = CliRunner().invoke(app, ["launch", "study.yaml", "--estimate", "--epochs", "2"])
 

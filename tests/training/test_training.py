@@ -52,7 +52,10 @@ def test_every_trained_model_learns_a_real_signal(name):
         generator="conversations", events=1500, duration=5000, pause=3, **lasting
     )
 
-    predictions = predict(small_spec(name, epochs=4, batch_size=30, width=16), load(source, 0))
+    rate = {"lr": 3e-3} if name == "tcl" else {}  # at 0.01, rounding decides whether it learns
+    spec = small_spec(name, epochs=4, batch_size=30, width=16, **rate)
+
+    predictions = predict(spec, load(source, 0))
 
     assert measure(predictions, "auroc") > (0.6 if name == "dyrep" else 0.7)  # it sees no age
 

@@ -28,7 +28,8 @@ def measurement_rows(contents: Contents) -> tuple[list[Row], dict[tuple[str, str
     for cell in contents.cells:
         if not (case := cell.case):
             continue
-        key, probe_task = (cell.model, case.probe), ProbeTask(probe=case.probe)
+        key, probe_task = (cell.model, case.probe), cell.protocols[0]
+        assert isinstance(probe_task, ProbeTask)
         runs = contents.runs(cell, probe_task)
         finished[key] = finished.get(key, True) and bool(runs)
         about = case.model_dump(exclude={"params"}) | {"data_seed": cell.dataset.data_seed}

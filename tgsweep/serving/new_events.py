@@ -81,8 +81,9 @@ def append_events(
     elif stream.undirected:
         added = added.in_both_directions()
     earlier = replace(stream.events, src=old[stream.events.src], dst=old[stream.events.dst])
-    # Simultaneous events are ordered by a hash that counts time from the first event.
-    later = earlier.select(slice(1)).joined(added.events).select(slice(1, None))
+    # Simultaneous events are ordered by a hash that counts the timestamps before theirs.
+    firsts = np.unique(earlier.time[earlier.time < time.min()], return_index=True)[1]
+    later = earlier.select(firsts).joined(added.events).select(slice(len(firsts), None))
     whole = replace(added, events=earlier.joined(later, keep_order=True))
     if config.deduplicate:
         whole = replace(whole, events=deduplicated(whole))

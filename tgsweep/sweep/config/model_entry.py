@@ -77,6 +77,8 @@ class ModelEntry(Settings):
         given = dict.fromkeys(config.search_space, "search") if given == "search" else given
         if not isinstance(given, dict):
             raise ValueError("expected `search`, or parameters with values, as in {lr: 0.001}")
+        if given.get("lr") == "search" and "learn_time" in config.search_space:
+            given = {"learn_time": "search", **given}  # those rates would erase a trained encoding
         return {name: _typed_param(config, name, value) for name, value in given.items()}
 
     @model_validator(mode="after")
