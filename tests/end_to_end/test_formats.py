@@ -15,6 +15,7 @@ import pytest
 import tgsweep
 from tgsweep.checks.harness import stepper_of
 from tgsweep.evaluation.steps import run_to_end
+from tgsweep.models.stream.recurrent import MemoryModel
 from tgsweep.store.job_results import JobResults
 from tgsweep.store.schema import FORMAT, TABLES
 from tgsweep.sweep.config.loading import stored_config
@@ -56,19 +57,22 @@ def test_it_resumes_to_the_same_tables_with_nothing_to_run(folder, monkeypatch):
     assert bool(tgsweep.status(folder).outdated) == (format_of(folder) < FORMAT)
 
 
-def lagged(spec):
-    with_memory = spec.model.startswith(("jodie", "dyrep", "tgn", "Mine"))
-    return with_memory and spec.protocol == "strict" and "memory" not in spec.revisions
+def evaluate_as_its_release_did(folder, monkeypatch):
+    """Before format 3, evaluation updated a memory in batches, as it does an adapting model."""
+    if format_of(folder) < 3:
+        monkeypatch.setattr(MemoryModel, "versioned", False)
+        monkeypatch.setattr(MemoryModel, "adapts", True)
 
 
-def test_its_data_and_checkpoints_give_its_predictions(folder):
+def test_its_data_and_checkpoints_give_its_predictions(folder, monkeypatch):
+    evaluate_as_its_release_did(folder, monkeypatch)
     contents = tgsweep.status(folder)
     stored, tested = contents.folder, list(contents.tested())
     stored_config(stored)  # which loads a user's model from the folder
 
     for protocol, (run, *_) in tested:
         spec, data = run.record.spec, stored.dataset(run.record.spec.data)
-        if spec.model == "tpnet":
+        if spec.model == "tpnet":  # another function since 0.3.0
             continue
         job = Job(as_it_was_trained(spec), (protocol,), stored.checkpoint(run.id))
         [(evaluation, predictions)] = run_to_end(stepper_of(job, data)).evaluations
@@ -77,17 +81,13 @@ def test_its_data_and_checkpoints_give_its_predictions(folder):
         if protocol.revision or spec.protocol == "dyglib" or protocol.negatives.sampler == "all":
             drawn = run.record.evaluations[protocol.key].negatives_checksum
             assert evaluation.negatives_checksum == drawn
-        # Before 0.3.0 a memory lagged, so it is only sure to be the same for the first query.
-        rows = slice(1) if lagged(spec) and protocol.history == "online" else slice(None)
-        if not (lagged(spec) and protocol.split == "test"):
-            expected = stored.predictions(run.id, protocol).score
-            assert np.allclose(predictions.score[rows], expected[rows], atol=1e-4)
+        assert np.allclose(predictions.score, stored.predictions(run.id, protocol).score, atol=1e-4)
     assert len(tested) >= 4
 
 
 @pytest.mark.parametrize("name", ["2-every-model", "2-dyglib"])
-def test_it_predicts_what_its_release_did(name):
-    runs = tgsweep.status(folder := copied(name)).trials
+def test_it_predicts_what_its_release_did(name, monkeypatch):
+    evaluate_as_its_release_did(folder := copied(name), monkeypatch)
 
     for model, expected in pd.read_csv(folder / "predicted.csv").groupby("model"):
         if model == "tpnet":
@@ -96,9 +96,6 @@ def test_it_predicts_what_its_release_did(name):
             continue
         actual = tgsweep.predict(folder, ["n1", "n2"], k=3, model=model)
 
-        assert np.isfinite(actual["score"]).sum() == 6
-        if lagged(next(run for run in runs if run.cell.model == model).record.spec):
-            continue
         assert actual["dst"].tolist() == expected["dst"].tolist(), model
         assert np.allclose(actual["score"], expected["score"], atol=1e-4), model
 
