@@ -87,10 +87,9 @@ def ours(options: argparse.Namespace, name: str, first: int) -> Advance:
         yield WAIT
 
     def advance(steps: int) -> None:
-        for running in [device.submit(part(work, steps), deterministic) for work in trials]:
+        for running in [device.submit(part(work, steps)) for work in trials]:
             running.result()
 
-    deterministic = config.deterministic_on_gpu
     trials = [epoch(seed) for seed in range(options.trials)]
     return advance
 

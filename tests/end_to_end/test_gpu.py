@@ -31,6 +31,7 @@ simulated = pytest.mark.skipif(REAL, reason="gives the simulator a defect")
 
 GRID = ["launch", "grid", "--data", "CollegeMsg.txt.gz", "--no-mlflow", "--out", "sweep"]
 BRIEF = ["--set", "seeds=2", "--set", "models.signalrank.params.epoch_steps=4"]
+REPEATING = ["--set", "resources.deterministic=true"]
 TINY = {"epochs": 2, "batch_size": 50}
 
 
@@ -61,7 +62,7 @@ def own(name, **params):
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     write_messages(folder := tmp_path_factory.mktemp("grid"))
-    tgsweep(*GRID, *BRIEF, cwd=folder, **GPU)
+    tgsweep(*GRID, *BRIEF, *REPEATING, cwd=folder, **GPU)
     return folder / "sweep"
 
 
@@ -103,7 +104,7 @@ def test_a_sweep_that_meets_a_fault_and_is_killed_ends_with_the_same_results(gri
 
     write_messages()
     checkpoints = ["--set", "resources.checkpoint_seconds=0"]
-    command = [*COMMAND, *GRID, *BRIEF, *checkpoints, "--set", "seeds=1"]
+    command = [*COMMAND, *GRID, *BRIEF, *REPEATING, *checkpoints, "--set", "seeds=1"]
     with running(command, **GPU, SIMULATED_GPU_FAULT_AFTER="15000") as process:
         wait_for(paused)
         assert process.poll() is None
@@ -113,8 +114,7 @@ def test_a_sweep_that_meets_a_fault_and_is_killed_ends_with_the_same_results(gri
     resumed = table("trials").set_index("trial")
     undisturbed = table("trials", grid).set_index("trial").loc[resumed.index]
     assert set(resumed["state"]) == {"done"}
-    same = resumed["validation"] == undisturbed["validation"]
-    assert same[undisturbed["deterministic"].fillna(True).astype(bool)].all()
+    assert resumed["validation"].equals(undisturbed["validation"])
 
 
 def test_every_model_and_a_probe_run_on_the_gpu():
@@ -129,7 +129,8 @@ def test_every_model_and_a_probe_run_on_the_gpu():
         models,
         datasets=[{"generator": "recurrence", **sizes}],
         probes=[{"name": "periodicity", "seeds": 1, "periods": 2, "repeats": 2, "models": "jodie"}],
-        resources={"device": "gpu"},
+        resources={"device": "gpu", "deterministic": False},
+        evaluation={"negatives": ["random", {"sampler": "all", "share": 0.1}]},
     )
 
     trials = table("trials")
@@ -137,6 +138,7 @@ def test_every_model_and_a_probe_run_on_the_gpu():
     assert set(trials["state"]) == {"done"}
     assert "cpu" not in {*trials["device"], *table("costs")["device"]}
     assert trials["eager_because"].isna().all()
+    assert "a seed does not repeat" in Path("sweep/report.html").read_text()
     assert table("probes")["value"].between(0, 1).sum() >= 8
 
 

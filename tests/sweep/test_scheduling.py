@@ -116,7 +116,7 @@ def test_an_operator_without_a_deterministic_kernel_fails_only_where_one_was_dem
         torch.set_deterministic_debug_mode("default")
 
     assert fallbacks.add(replace(job(), deterministic=True), failure(raised.value)) == retried
-    assert fallbacks.applied_to(job()).deterministic != retried
+    assert fallbacks.applied_to(job()).deterministic is (not retried)
 
 
 def test_a_death_is_put_down_to_memory_only_on_evidence():

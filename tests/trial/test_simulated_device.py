@@ -8,9 +8,15 @@ import pytest
 import torch
 
 from tests.simulated_gpu.simulated_cuda import simulated_cuda
+from tests.support import small_spec
+from tgsweep.checks.harness import dataset_of, random_rows
+from tgsweep.data.shards import Shard
 from tgsweep.errors import UnusableGpuError
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.layers.basic import TimeEncoder
+from tgsweep.training.capture import CapturedPasses
+from tgsweep.trial.determinism import is_affordable, set_deterministic
 from tgsweep.trial.device import SharedDevice
 from tgsweep.trial.gpu import GPU, is_alive, start_gpu
 
@@ -48,6 +54,42 @@ def test_the_time_encoding_is_the_same_on_both_devices(ticks_per_unit):
         actual = encoder.to(GPU)(later, later * 0).cpu()
 
     assert torch.equal(actual, expected)
+
+
+@pytest.mark.parametrize(("slowdown", "affordable"), [(1.05, True), (1.2, False)])
+def test_deterministic_kernels_are_used_where_they_cost_under_a_tenth(
+    slowdown, affordable, monkeypatch
+):
+    now = [0.0]
+
+    def clock():
+        now[0] += slowdown if torch.are_deterministic_algorithms_enabled() else 1
+        return now[0]
+
+    monkeypatch.setattr("tgsweep.trial.determinism.perf_counter", clock)
+    arrays = to_arrays(Shard.build(dataset_of(random_rows(0))))
+
+    with simulated_cuda(), torch.cuda.stream(torch.cuda.Stream()):
+        found = is_affordable(small_spec("jodie"), to_device(arrays, GPU), CapturedPasses())
+
+    assert found == affordable
+
+
+def test_each_trial_keeps_its_own_setting_for_deterministic_kernels():
+    def work(deterministic):
+        set_deterministic(deterministic)
+        seen = set()
+        for _ in range(200):
+            yield True
+            seen.add(torch.are_deterministic_algorithms_enabled())
+        return seen
+
+    with simulated_cuda():
+        device = SharedDevice(GPU)
+        found = [each.result() for each in [device.submit(work(on)) for on in (True, False)]]
+    set_deterministic(False)
+
+    assert found == [{True}, {False}]
 
 
 def test_a_long_trial_never_shares_its_stream():

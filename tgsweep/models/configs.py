@@ -36,13 +36,11 @@ class ModelConfig(Settings):
         search_space: The parameters that `params: search` tunes, each with a `Range` or choices.
         seeded: Whether the seed matters. If not, the model runs once for any number of seeds.
         prefers_gpu: Whether to use a GPU where there is one, and not CPU cores.
-        deterministic_on_gpu: Whether to use deterministic kernels; off if they cost 10% or more.
     """
 
     search_space: ClassVar[Space] = {}
     seeded: ClassVar[bool] = False
     prefers_gpu: ClassVar[bool] = False
-    deterministic_on_gpu: ClassVar[bool] = True
 
     @property
     def events_per_update(self) -> int:

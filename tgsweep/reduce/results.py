@@ -51,7 +51,6 @@ def result_rows(
     truth: Truth | None,
 ) -> Iterator[Row]:
     run, dataset = describe_run(trial, protocol), trial.cell.dataset
-    run["eval_protocol"] = protocol  # not a column; comparisons load a row's predictions with it
     run["without_rival"] = int((predictions.rivals == 0).sum())  # of the split, and left out
     if not len(predictions := predictions.contested()):
         return

@@ -28,10 +28,9 @@ class _Lane:
         work: Stepper[Any],
         future: Future[Any],
         stream: torch.cuda.Stream | None,
-        deterministic: bool,
     ) -> None:
         self._work, self.future, self.stream = work, future, stream
-        self._deterministic = deterministic
+        self._determinism = 0  # PyTorch keeps one setting for the whole process
         self._random = torch.Generator()
         self._gpu_random = None if stream is None else torch.Generator(stream.device)
         self._waiting = False
@@ -61,13 +60,14 @@ class _Lane:
     def _active(self) -> Iterator[None]:
         torch.set_rng_state(self._random.get_state())
         if self.stream is not None and self._gpu_random is not None:
-            torch.set_deterministic_debug_mode("error" if self._deterministic else "default")
+            torch.set_deterministic_debug_mode(self._determinism)
             # Shares the state instead of copying it: a captured graph keeps advancing this one.
             default = torch.cuda.default_generators[self.stream.device_index]
             default.graphsafe_set_state(self._gpu_random.graphsafe_get_state())
         with nullcontext() if self.stream is None else torch.cuda.stream(self.stream):
             yield
         self._random.set_state(torch.get_rng_state())
+        self._determinism = torch.get_deterministic_debug_mode()
 
 
 class SharedDevice:
@@ -77,18 +77,15 @@ class SharedDevice:
     def __init__(self, device: torch.device, threads: int = 1) -> None:
         self.device = device
         keep_freed_memory()
-        self._arrivals: queue.SimpleQueue[tuple[Stepper[Any], Future[Any], bool]] = (
-            queue.SimpleQueue()
-        )
+        self._arrivals: queue.SimpleQueue[tuple[Stepper[Any], Future[Any]]] = queue.SimpleQueue()
         self._lanes: list[_Lane] = []
         self._streams: list[torch.cuda.Stream] = []
         threading.Thread(target=self._serve, args=(threads,), daemon=True).start()
 
-    def submit[Result](self, work: Stepper[Result], deterministic: bool = False) -> Future[Result]:
-        """Starts it at once, beside whatever is running. With `deterministic`, a GPU uses only
-        kernels whose results repeat."""
+    def submit[Result](self, work: Stepper[Result]) -> Future[Result]:
+        """Starts the work at once, beside whatever is running."""
         future: Future[Result] = Future()
-        self._arrivals.put((work, future, deterministic))
+        self._arrivals.put((work, future))
         return future
 
     def _serve(self, threads: int) -> None:
@@ -98,9 +95,9 @@ class SharedDevice:
                 self._admit(*self._arrivals.get())
             self._give_turn()
 
-    def _admit(self, work: Stepper[Any], future: Future[Any], deterministic: bool) -> None:
+    def _admit(self, work: Stepper[Any], future: Future[Any]) -> None:
         try:
-            lane = _Lane(work, future, self._free_stream(), deterministic)
+            lane = _Lane(work, future, self._free_stream())
         except RuntimeError as error:  # the GPU is lost
             future.set_exception(error)
             return

@@ -51,7 +51,8 @@ class Job:
     code: ModelSource | None = None  # of a user's model
     latencies: bool = True  # whether a test also times single queries
     eager_because: str | None = None  # why a GPU must not capture its steps
-    deterministic: bool = False  # whether a GPU uses only kernels whose results repeat
+    # Whether a GPU uses only kernels whose results repeat; "auto" if they cost little.
+    deterministic: bool | Literal["auto"] = False
 
     @property
     def eval_sets(self) -> list[EvalSetKey]:

@@ -51,9 +51,6 @@ class Resources(Settings):
         """Whether that model runs on a GPU, if there is one."""
         return model.prefers_gpu if self.device == "auto" else self.device == "gpu"
 
-    def wants_determinism(self, model: type[ModelConfig]) -> bool:
-        return model.deterministic_on_gpu if self.deterministic == "auto" else self.deterministic
-
 
 class SweepConfig(Settings):
     """A whole config. Its validators check how the sections fit together."""

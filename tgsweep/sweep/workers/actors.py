@@ -5,6 +5,8 @@ import os
 import re
 import threading
 import traceback
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +20,11 @@ from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError, CaptureFailedError, UnusableGpuError, one_line
 from tgsweep.evaluation.steps import Stepper, eager_pass
 from tgsweep.graph.tensors import to_arrays, to_device
-from tgsweep.models.plugins.registry import entry_of
+from tgsweep.models.plugins.registry import entry_of, register
 from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.workers.gpu_shares import kind_of
 from tgsweep.training.capture import CapturedPasses
+from tgsweep.trial.determinism import is_affordable, set_deterministic
 from tgsweep.trial.device import SharedDevice, return_freed_memory
 from tgsweep.trial.gpu import GPU, is_alive, start_gpu
 from tgsweep.trial.limits import limited
@@ -65,6 +69,7 @@ class Worker:
         self._shared = SharedDevice(GPU if gpu else _CPU, threads)
         self._node = ray.util.get_node_ip_address()
         self._company: dict[object, int] = {}  # for each running job, the most that ran at once
+        self._affordable: dict[Hashable, bool] = {}  # deterministic kernels, by kind and dataset
         self._lock = threading.Lock()
         self._fetch = lru_cache(maxsize=_KEPT_ON_DEVICE)(self._upload)
 
@@ -79,13 +84,13 @@ class Worker:
         ray.wait(inputs, num_returns=len(inputs))  # here, so that no running trial waits too
         if job.memory_limit_mb:
             return_freed_memory()
-        usage, key = GpuUsage(deterministic=job.deterministic), object()
+        usage, key = GpuUsage(), object()
         with self._lock:
             meter = Meter(self._shared.device, alone=not self._company)
             running = {**self._company, key: 0}
             self._company = {each: max(most, len(running)) for each, most in running.items()}
         work = self._gpu_work(job, inputs, usage) if self._on_gpu else self._cpu_work(job, inputs)
-        outcome = self._shared.submit(work, job.deterministic).result()
+        outcome = self._shared.submit(work).result()
         with self._lock:
             usage.trials_at_once = self._company.pop(key)
         extra = {"node": self._node, "gpu": usage if self._on_gpu else None}
@@ -118,6 +123,8 @@ class Worker:
     ) -> Stepper[Outcome]:
         torch.cuda.empty_cache()  # finished trials' pools, which no other stream could use
         shard, eval_sets = self._data(job, inputs)
+        usage.deterministic = self._is_deterministic(job, shard)
+        set_deterministic(usage.deterministic)
         passes, held = CapturedPasses(), share_of_gpu()  # the data, which other trials share
         work = run_job(job, shard, eval_sets, eager_pass if job.eager_because else passes)
         outcome = yield from limited(work, job.time_limit, None)
@@ -125,6 +132,17 @@ class Worker:
         if entry_of(job.spec.model).load().capturable:
             usage.eager_because = job.eager_because
         return outcome
+
+    def _is_deterministic(self, job: Job, shard: Shard) -> bool:
+        if job.deterministic != "auto":
+            return job.deterministic
+        if (key := (kind_of(replace(job, protocols=())), job.spec.data)) not in self._affordable:
+            if job.code:
+                register(job.code)
+            make_pass = eager_pass if job.eager_because else CapturedPasses()
+            self._affordable[key] = is_affordable(job.spec, shard, make_pass)
+            torch.cuda.empty_cache()
+        return self._affordable[key]
 
     def _data(
         self, job: Job, inputs: list["ray.ObjectRef[Any]"]

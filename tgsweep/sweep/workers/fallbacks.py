@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from tgsweep.models.plugins.registry import entry_of
 from tgsweep.sweep.config.schema import Resources
 from tgsweep.sweep.workers.gpu_shares import kind_of
 from tgsweep.trial.spec import Job, Outcome
@@ -18,11 +17,11 @@ class Fallbacks:
         self._not_deterministic: set[Hashable] = set()
 
     def applied_to(self, job: Job) -> Job:
-        wanted = self._resources.wants_determinism(entry_of(job.spec.model).config)
         return replace(
             job,
             eager_because=job.eager_because or self._eager.get(_key(job)),
-            deterministic=wanted and _key(job) not in self._not_deterministic,
+            deterministic=_key(job) not in self._not_deterministic
+            and self._resources.deterministic,
         )
 
     def add(self, job: Job, outcome: Outcome) -> bool:
@@ -30,7 +29,7 @@ class Fallbacks:
         if outcome.retry_reason == "not deterministic":
             if optional := self._resources.deterministic == "auto":
                 self._not_deterministic.add(_key(job))
-            return optional and job.deterministic
+            return optional and bool(job.deterministic)
         short = outcome.retry_reason == "out of memory"  # eager steps have no padding
         self._eager[_key(job)] = "its captured steps ran out of memory" if short else outcome.cause
         return not job.eager_because
