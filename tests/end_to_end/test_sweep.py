@@ -99,15 +99,14 @@ def test_the_tables_and_the_printout(finished):
         zip(comparisons["model_a"], comparisons["model_b"], comparisons["unit"], strict=True)
     ) == {
         ("random", "edgebank", "time block"),
-        ("random", "tgn", "run"),
-        ("edgebank", "tgn", "run"),
+        ("random", "tgn", "run and time block"),
+        ("edgebank", "tgn", "run and time block"),
     }
     costs = table("costs", finished)
     assert (costs["latency_p99_ms"] >= costs["latency_p50_ms"]).all()
     assert (costs["queries_per_second"] > 0).all()
     assert output.startswith("Ray: embedded")
     assert f"{TRIALS}/{TRIALS} trials done, 0 failed, 4/4 tested" in output
-    assert "Too few runs" in output
     for value in results.query("model == 'edgebank' and split == 'test' and metric == 'auroc'")[
         "value"
     ]:

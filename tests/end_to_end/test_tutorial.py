@@ -37,7 +37,7 @@ def test_the_tutorial():
     assert means["Replies"] > 0.7 > means["edgebank"]
     assert f"{means['Replies']:.4f}" in launched
     assert f"{means['Replies']:.6f}" in from_python
-    assert len(list(Path("sweeps/study/trials").iterdir())) == 13
+    assert len(list(Path("sweeps/study/trials").iterdir())) == 7
     assert re.search(r"ann0 +1 +zoe ", predicted)
     assert len(pd.read_csv("partners.csv")) == 3 * 40
     assert Path("sweeps/study/report.html").exists()
