@@ -17,12 +17,9 @@ class Fallbacks:
         self._not_deterministic: set[Hashable] = set()
 
     def applied_to(self, job: Job) -> Job:
-        return replace(
-            job,
-            eager_because=job.eager_because or self._eager.get(_key(job)),
-            deterministic=_key(job) not in self._not_deterministic
-            and self._resources.deterministic,
-        )
+        reason = job.eager_because or self._eager.get(_key(job))
+        wanted = _key(job) not in self._not_deterministic and self._resources.deterministic
+        return replace(job, eager_because=reason, deterministic=wanted)
 
     def add(self, job: Job, outcome: Outcome) -> bool:
         """Notes a failure, and returns whether the job is worth sending again."""
