@@ -32,6 +32,7 @@ simulated = pytest.mark.skipif(REAL, reason="gives the simulator a defect")
 GRID = ["launch", "grid", "--data", "CollegeMsg.txt.gz", "--no-mlflow", "--out", "sweep"]
 BRIEF = ["--set", "seeds=2", "--set", "models.signalrank.params.epoch_steps=4"]
 REPEATING = ["--set", "resources.deterministic=true"]
+PLAIN = {"resources": {"deterministic": True}, "evaluation": {"negatives": "random"}}
 TINY = {"epochs": 2, "batch_size": 50}
 
 
@@ -130,7 +131,8 @@ def test_every_model_and_a_probe_run_on_the_gpu():
         datasets=[{"generator": "recurrence", **sizes}],
         probes=[{"name": "periodicity", "seeds": 1, "periods": 2, "repeats": 2, "models": "jodie"}],
         resources={"device": "gpu", "deterministic": False},
-        evaluation={"negatives": ["random", {"sampler": "all", "share": 0.1}]},
+        evaluation={"negatives": {"sampler": "all", "share": 0.1}},
+        validation={"negatives": "random"},
     )
 
     trials = table("trials")
@@ -145,7 +147,9 @@ def test_every_model_and_a_probe_run_on_the_gpu():
 def test_only_the_guilty_trials_fail_or_run_eagerly():
     names = ["Embeddings", "Scheduled", "WronglyCapturable", "Synchronizes", "OutOfRange"]
 
-    output = launch([*(own(name, **TINY, lr=0.1) for name in names), own("Exits")], status=1)
+    output = launch(
+        [*(own(name, **TINY, lr=0.1) for name in names), own("Exits")], status=1, **PLAIN
+    )
 
     trials = table("trials").set_index("model")
     assert trials["state"].tolist() == ["done"] * 4 + ["failed"] * 2
@@ -163,7 +167,12 @@ def test_only_the_guilty_trials_fail_or_run_eagerly():
 def test_a_wrong_capture_is_caught_and_gives_the_eager_results():
     tgn = {"name": "tgn", "params": small_spec("tgn").params}
 
-    output = launch([tgn], environment={"SIMULATED_GPU_DEFECT": "wrong capture"}, seeds=2)
+    output = launch(
+        [tgn],
+        environment={"SIMULATED_GPU_DEFECT": "wrong capture"},
+        seeds=2,
+        evaluation=PLAIN["evaluation"],
+    )
 
     assert output.count("tgn runs eagerly") == 1
     for run in (contents := status("sweep")).trials:

@@ -80,7 +80,7 @@ def test_only_the_best_on_mean_validation_is_tested(finished):
     tested = {path.name for path in finished.glob("sweeps/study/predictions/*")}
     assert tested == set(trials[trials["selected"]]["trial"])
     chosen_by = results.query(
-        "split == 'val' and history == 'online' and slice == 'all' and metric == 'ap'"
+        "split == 'val' and history == 'online' and slice == 'all' and metric == 'auroc'"
     )
     assert (
         chosen_by["value"].tolist()
@@ -92,7 +92,7 @@ def test_the_tables_and_the_printout(finished):
     results, comparisons = table("results", finished), table("comparisons", finished)
     output = (finished / "output.txt").read_text()
 
-    assert set(results["slice"]) == {"all", "recurring_pair", "new_pair"}  # no node is new
+    assert set(results["slice"]) == {"all", "recurring_pair", "new_pair", "never_seen"}
     assert set(results["metric"]) == {"mrr", "hits@1", "hits@3", "hits@10", "auroc", "ap"}
     assert results.groupby(["split", "negatives"])["negatives_checksum"].nunique().max() == 1
     assert set(
@@ -296,4 +296,4 @@ def test_the_wheel_carries_the_bundled_configs(tmp_path):
     Path("site/tgsweep/configs/grid.yaml").rename("site/tgsweep/configs/renamed.yaml")
 
     assert Path("site/tgsweep/reporting/page.html").exists()
-    assert "47 trials" in tgsweep("launch", "renamed", "--dry-run", PYTHONPATH="site")
+    assert "27 trials" in tgsweep("launch", "renamed", "--dry-run", PYTHONPATH="site")

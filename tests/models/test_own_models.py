@@ -526,7 +526,8 @@ def test_it_is_tuned_and_probed_in_a_running_session_by_workers_that_lack_its_fi
     assert len(sweep.tables.calibration)
     predictions = sweep.predictions("Sound")
     assert set(predictions["src"]) <= set(config["datasets"]["src"])
-    assert len(predictions) == sweep.tables.results.query("split == 'test'")["count"].max()
+    queries = sweep.tables.results.query("split == 'test'")["count"].max()
+    assert predictions["negatives"].value_counts().to_dict() == {"all": queries, "random": queries}
 
 
 def test_list_shows_all_that_a_config_can_name():

@@ -319,6 +319,7 @@ def test_streamed_statistics_equal_those_of_all_scores(size):
 def test_memory_takes_in_each_step_of_a_cycle_before_the_next(graph):
     model, shard = fitted("jodie", graph.repeated(2, 3, seed=0), batch_size=10_000)
     observe, observed = model.observe, []
+    model.versioned = False  # so that evaluation calls `observe` too
     model.observe = lambda events: observed.append(events.time.unique().tolist()) or observe(events)
 
     run_to_end(PairwiseTrainer(model, model.config, shard, 0).epoch())

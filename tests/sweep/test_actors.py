@@ -201,8 +201,8 @@ def test_the_api_runs_the_whole_protocol_on_cpus_beside_such_a_gpu():
     assert set(deployed.dropna(subset="refused")["negatives"]) == {"historical", "inductive"}
     assert set(deployed.dropna(subset="brier")["negatives"]) == {"random-5", "random-within2"}
     assert set(zip(tables.variants["model"], tables.variants["unit"], strict=True)) == {
-        ("edgebank", "none"),
-        ("static", "run"),
+        ("edgebank", "source block"),
+        ("static", "run and source block"),
     }
 
 
@@ -283,7 +283,7 @@ def test_probes_are_ordinary_trials_that_end_in_a_scorecard():
     assert trials["density / events / 1"] == trials["direction / events / typical"]
     for name in ("scorecard.csv", "tables/granularity-auroc.tex", "figures/periodicity.svg"):
         assert Path("sweep", name).stat().st_size
-    lost = next(Path("sweep/predictions").glob("*/probe-direction.parquet"))
+    lost = next(Path("sweep/predictions").glob("*/probe-direction*.parquet"))
     lost.unlink()
     assert tgsweep.resume("sweep").tables.probes.equals(sweep.tables.probes)
     runs = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}").search_runs(["1"])

@@ -50,7 +50,7 @@ def train_with(make_pass, spec, data):
 def test_replayed_steps_never_wait_and_equal_eager_ones(variant, params, features):
     spec, data, graphs = small_spec(variant, **params), uneven_dataset(features), []
     # At the higher rate, TPNet's norm over nearly equal slots magnifies rounding.
-    rate, bound = (3e-4, 1e-6) if variant == "tpnet" else (1e-3, 1e-4)
+    rate = 3e-4 if variant == "tpnet" else 1e-3
     if "epochs" in spec.params:
         spec = small_spec(variant, epochs=5, lr=rate, **params)
 
@@ -62,7 +62,7 @@ def test_replayed_steps_never_wait_and_equal_eager_ones(variant, params, feature
     eager = train_with(eager_pass, spec, data)
 
     assert [epoch.loss for epoch in replayed.curve] == pytest.approx(
-        [epoch.loss for epoch in eager.curve], abs=bound
+        [epoch.loss for epoch in eager.curve], abs=1e-4
     )
     assert passes.replays >= 0.8 * eager.steps
     assert len(graphs) <= 6

@@ -63,13 +63,17 @@ def future(tested: ModelUnderTest) -> None:
     """An event affects only later scores."""
     # State is updated after every timestamp, so that no lag could hide a leak.
     streams = (stream(), harness.rewired(CHANGED_AT))
-    real, fake = (tested.scores_by_time(rows, window=1) for rows in streams)
-    for time in range(TEST_TIMES[0], CHANGED_AT + 1):
-        require(
-            tested.agree(real[time], fake[time]),
-            f"It peeks: changing the events from time {CHANGED_AT} on moved its scores for time "
-            f"{time} by up to {np.abs(real[time] - fake[time]).max():.3g}. {_ONLY_PAST}",
-        )
+    replays: dict[int | None, float] = {1: 0.0}
+    if entry_of(tested.spec.model).load().versioned:  # later events change the order of its sums
+        replays[None] = _ROUNDING
+    for window, slack in replays.items():
+        real, fake = (tested.scores_by_time(rows, window=window) for rows in streams)
+        for time in range(TEST_TIMES[0], CHANGED_AT + 1):
+            require(
+                tested.agree(real[time], fake[time], slack),
+                f"It peeks: changing the events from time {CHANGED_AT} on moved its scores for "
+                f"time {time} by up to {np.abs(real[time] - fake[time]).max():.3g}. {_ONLY_PAST}",
+            )
     first, second = (
         _score(model.train(), *some_queries(shard, until=CHANGED_AT + 1))
         for model, shard in map(tested.before_test, streams)

@@ -181,6 +181,7 @@ class ModelUnderTest:
         model, shard = self.before_test(rows)
         if window:
             model.config = model.config.model_copy(update={"batch_size": window})
+            model.versioned = False
         nodes = torch.arange(NODES)
         grid = torch.cartesian_prod(torch.tensor(TEST_TIMES), nodes[::3], nodes)
         time, src, dst = grid.T.contiguous()

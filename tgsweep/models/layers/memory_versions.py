@@ -35,7 +35,8 @@ class MemoryVersions:
         self._memory, self._index = memory, VersionIndex(graph, memory.updated.device)
         self.size, self._first = self._index.size, self._index.first
         self._states = memory.messages.new_zeros(self.size, memory.width)
-        self._nodes = torch.arange(self.size, device=memory.updated.device)
+        # An unused row belongs to the padding node: with fixed shapes it may be read.
+        self._nodes = torch.arange(self.size, device=memory.updated.device).clamp_(max=graph.nodes)
         self.pending = memory.pending.new_ones(self.size)
         self.updated = memory.updated.new_zeros(self.size)
         self._stale: Tensor | None = None  # nodes whose first row is behind the memory; None: all
@@ -95,7 +96,7 @@ class MemoryVersions:
         level_of = level.__getitem__
         for version, earlier in zip(by_time.tolist(), needed, strict=True):
             level[version] = 1 + max(map(level_of, earlier))
-        levels = torch.tensor(level[:-1])
+        levels = torch.tensor(level[:-1], device="cpu")
         return levels.argsort(stable=True).to(time.device), levels.bincount()[1:].tolist()
 
     def _compute(
