@@ -7,7 +7,7 @@ from tgsweep.cli.summary import plain_table, print_outdated
 from tgsweep.evaluation.slices import THIN
 from tgsweep.reduce.leaderboards import Leaderboard, boards
 from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
-from tgsweep.reduce.significance import ALPHA
+from tgsweep.reduce.significance import ALPHA, format_p
 from tgsweep.reduce.tables import Tables
 from tgsweep.store.contents import Contents
 from tgsweep.store.schema import REPORT
@@ -81,7 +81,7 @@ def _print_board(board: Leaderboard) -> None:
             f"{score.mean:.4f}" + f" ± {score.sd:.3f}" * (score.runs > 1),
             str(board.intervals[model]),
             str(board.gap(model) or ""),
-            "" if p is None else f"{p:.3f}" + ("*" if p <= ALPHA else " "),
+            "" if p is None else format_p(p) + ("*" if p <= ALPHA else " "),
             *([f"{board.shares[model]:.1%}"] if board.shares else []),
         )
         cells = [*((lead, name) for name in slices), *((metric, "all") for metric in others)]

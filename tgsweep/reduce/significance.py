@@ -82,6 +82,10 @@ def run_tests(samples: Sequence[Sample]) -> list[Test]:
     return [tests[place] for place in range(len(samples))]
 
 
+def format_p(p: float) -> str:
+    return f"{p:.3f}".replace("0.000", "<0.001")
+
+
 def holm(p: np.ndarray) -> np.ndarray:
     """Holm-adjusted p-values, which bound the chance of any false rejection in the family."""
     order = np.argsort(p, kind="stable")

@@ -12,7 +12,7 @@ from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.slices import THIN, time_buckets
 from tgsweep.reduce.leaderboards import Leaderboard
-from tgsweep.reduce.significance import ALPHA
+from tgsweep.reduce.significance import ALPHA, format_p
 from tgsweep.reporting.figures import Axis, Figure
 from tgsweep.reporting.report_data import ReportData, matching
 from tgsweep.reporting.typeset import Table, metric_name
@@ -82,7 +82,7 @@ def significance(report: ReportData, board: Leaderboard) -> Iterator[Table]:
             if board.differ(model, other):
                 sign = "+" if row < column else "\N{MINUS SIGN}"
                 tones[row, column + 2] = "good" if row < column else "bad"
-            wide = f"{sign} {test['p_adjusted']:.3f}".strip() if test else ""
+            wide = f"{sign} {format_p(test['p_adjusted'])}".strip() if test else ""
             rows[-1].append(wide if len(models) <= _FULL_MATRIX else sign or "·" * bool(test))
     caption = (
         f"Pairwise permutation tests of {metric_name(board.metrics[0])} on {board.dataset}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tgsweep.reduce.leaderboards import Leaderboard, Score
-from tgsweep.reduce.significance import ALPHA
+from tgsweep.reduce.significance import ALPHA, format_p
 from tgsweep.reporting.figures import Axis, Figure
 from tgsweep.reporting.report_data import CHARTED_DATASETS, Group, Part, ReportData, Text
 from tgsweep.reporting.typeset import Table, listed, metric_name
@@ -83,7 +83,7 @@ def _leaderboard(report: ReportData, board: Leaderboard) -> Table:
     for place, model in enumerate(board.models):
         test = board.against_leader(model)
         lead = _formatted(board.score(model)) + _mark(board, model)
-        p = f"{test['p_adjusted']:.3f}".replace("0.000", "<0.001") if test else ""
+        p = format_p(test["p_adjusted"]) if test else ""
         share = [f"{board.shares[model]:.1%}"] if board.shares else []
         rest = [_formatted(board.scores[metric, "all", model]) for metric in board.metrics[1:]]
         intervals = [str(board.intervals[model]), str(board.gap(model) or "")]
