@@ -56,8 +56,8 @@ def test_edgebank_against_all_nodes(name, history, queries, values):
 def test_edgebank_s_slices_on_uci():
     _, *slices = standard_slices(predict(small_spec("edgebank"), dataset("uci"), negatives=ALL))
 
-    assert [len(part) for _, part in slices] == [966, 8010, 4876]
-    assert [measure(part, "mrr") for _, part in slices] == pytest.approx(
+    assert [len(part) for _, part in slices] == [966, 8010, 4876, 2577]
+    assert [measure(part, "mrr") for _, part in slices[:3]] == pytest.approx(
         [0.142175, 0.126078, 0.136694], abs=1e-6
     )
 
