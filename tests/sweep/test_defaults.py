@@ -45,6 +45,14 @@ def test_ranking_leads_and_selects_within_a_share_of_an_epoch(events, nodes, lea
     assert pairs <= 1.5 * dataset.span("train").size
 
 
+def test_a_model_that_trains_on_distinct_pairs_is_validated_on_as_few():
+    dataset, static = cells_for(40_000, 50, models=["static"])
+
+    asked = EvalSet.build(Shard.build(dataset), "val", static.validation.negatives)
+
+    assert 50 * 50 < asked.candidates.triples.numel() <= 1.5 * 50 * 50
+
+
 @pytest.mark.parametrize(
     ("config", "expected"),
     [

@@ -92,6 +92,7 @@ class Recency(Model):
 
     def __init__(self, config: RecencyConfig, graph: GraphInfo) -> None:
         super().__init__(config, graph)
+        self._order = [HEURISTICS[name] for name in config.order.split("-")]
         either = torch.full((graph.relations,), config.direction == "either")
         self.register_buffer("either", either, persistent=config.direction == "select")
 
@@ -131,10 +132,6 @@ class Recency(Model):
             cell, value = self._listed(past.select(rows), take(src, rows), take(rel, rows), since)
             tables = self._strangers(past.select(first), take(rel, first))
             yield Shortlist(rows, cell, value, tables, own, torch.zeros_like(own), Tensor.double)
-
-    @property
-    def _order(self) -> list[tuple[Scope, Criterion]]:
-        return [HEURISTICS[name] for name in self.config.order.split("-")]
 
     def _listed(
         self, past: History, src: Tensor, rel: Tensor, since: Tensor

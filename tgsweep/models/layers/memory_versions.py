@@ -71,13 +71,14 @@ class MemoryVersions:
         time, past = events.time[event], events.past.select(event)
         self._nodes[new], self.updated[new] = nodes, time
         own, partners = self.rows(past, nodes), partners_of(past, other, time)
+        reads = torch.cat([own[:, None], partners.reads], 1)
         rest = torch.cat([clock(time, self.updated[own]), take(events.features, event)], 1)
 
-        order, sizes = self._levels(torch.cat([own[:, None], partners.reads], 1), time)
-        described = self._compute(own, partners, rest, order, sizes)
+        order, sizes = self._levels(reads, time)
+        described = self._compute(take(reads, order), partners, rest, order, sizes)
 
         last = nodes.diff(append=nodes[-1:] + 1).nonzero()[:, 0]  # version of each node
-        parts = [self.read(own[last]), described(last), take(rest, last)]
+        parts = [self.read(own[last]), take(described, order.argsort()[last]), take(rest, last)]
         self._memory.write(nodes[last], torch.cat(parts, 1), time[last])
         self._stale = nodes[last]
 
@@ -100,25 +101,25 @@ class MemoryVersions:
         return levels.argsort(stable=True).to(time.device), levels.bincount()[1:].tolist()
 
     def _compute(
-        self, own: Tensor, partners: Partners, rest: Tensor, order: Tensor, sizes: list[int]
-    ) -> Callable[[Tensor], Tensor]:
-        """Fills the table. Returns a function from versions to how they describe their partners."""
+        self, reads: Tensor, partners: Partners, rest: Tensor, order: Tensor, sizes: list[int]
+    ) -> Tensor:
+        """Fills the table. Returns how each version describes its partner; that and `reads` are in
+        the levels' order."""
         memory, states, width = self._memory, self._states, self._memory.width
         weight, bias, cell = memory.cell()
         by_states = weight[:, : 2 * width].T.contiguous()
         known = torch.addmm(bias, take(rest, order), weight[:, 2 * width :].T).split(sizes)
         targets = (order + self._first).split(sizes)
         if partners.by_level is None:
-            pairs = take(torch.cat([own[:, None], partners.reads], 1), order).flatten()
             inputs = (
                 states.index_select(0, rows).view(-1, 2 * width)
-                for rows in pairs.split([2 * size for size in sizes])
+                for rows in reads.flatten().split([2 * size for size in sizes])
             )
         else:
-            levels = zip(own[order].split(sizes), partners.by_level(order, sizes), strict=True)
+            levels = zip(reads[:, 0].split(sizes), partners.by_level(order, sizes), strict=True)
             inputs = (torch.cat([states.index_select(0, rows), other], 1) for rows, other in levels)
         seen = []
         for both, summed, rows in zip(inputs, known, targets, strict=True):
             states.index_copy_(0, rows, cell(torch.addmm(summed, both, by_states), both))
             seen.append(both)
-        return lambda versions: take(torch.cat(seen), order.argsort()[versions])[:, width:]
+        return torch.cat(seen)[:, width:]

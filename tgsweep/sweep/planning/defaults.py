@@ -1,5 +1,7 @@
 """The evaluation and the validation of a config that names none. Both depend on the data alone."""
 
+import numpy as np
+
 from tgsweep.data.catalog import Source
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.sampling_config import Negatives
@@ -43,7 +45,7 @@ def validation_of(
         return config.validation_for(source)
     negatives, evaluation = first.negatives, config.evaluation
     if issubclass(model, PairwiseConfig):  # it pays for every pair, after every epoch
-        negatives = _affordable(negatives, dataset)
+        negatives = _affordable(negatives, dataset, _events_an_epoch(model, dataset))
     history = given.history or first.history
     if first.headline == "auroc":
         return Validation(metric="auroc", negatives=negatives, history=history)
@@ -58,9 +60,16 @@ def validation_of(
     )
 
 
-def _affordable(negatives: Negatives, dataset: Dataset) -> Negatives:
+def _events_an_epoch(model: type[PairwiseConfig], dataset: Dataset) -> int:
+    events = dataset.events.select(dataset.span("train").rows)
+    if model.timeless:  # it trains on each distinct triple once
+        return len(np.unique(dataset.stream.graph.triple(events.src, events.rel, events.dst)))
+    return len(events)
+
+
+def _affordable(negatives: Negatives, dataset: Dataset, trained_on: int) -> Negatives:
     """A sample of the queries or, where that would be too small, fewer rivals for each."""
-    pairs = _VALIDATION_PAIRS_PER_EVENT * dataset.span("train").size
+    pairs = _VALIDATION_PAIRS_PER_EVENT * trained_on
     queries, given = dataset.span("val").size, dataset.given_negatives
     rivals = negatives.count
     if negatives.sampler == "all":
