@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tgsweep.evaluation.ranks import count_dense, require_finite
 from tgsweep.evaluation.steps import Rows
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
+from tgsweep.graph.tensors import concatenate
 from tgsweep.models.base import Model
 
 SAMPLED_PER_STEP = 2**14
@@ -60,7 +62,8 @@ def score_in_blocks(model: Model, past: History, queries: Queries) -> Tensor:
     grid = pair_blocks(model, queries.candidates.shape)
     if len(grid) == len(grid[0]) == 1:
         return checked(past, queries)
-    return torch.cat([torch.cat([score(*block) for block in line], 1) for line in grid])
+    rows, columns = queries.candidates.shape
+    return concatenate((concatenate(starmap(score, line), columns, 1) for line in grid), rows)
 
 
 def score_triples(

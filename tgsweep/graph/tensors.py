@@ -2,7 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,22 @@ def take(table: Tensor, rows: Tensor) -> Tensor:  # [*rows.shape, *table.shape[1
     if rows.dim() == 1:  # no view, whose change in place would cost copies in the backward pass
         return table.index_select(0, rows)
     return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
+
+
+def concatenate(blocks: Iterable[Tensor], size: int, dim: int = 0) -> Tensor:
+    """Joins blocks into `size` rows. Without gradients each is copied as it is computed: small
+    results that are kept between large temporaries split the heap, which grows by gigabytes."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    if first.shape[dim] == size:
+        return first
+    if torch.is_grad_enabled():
+        return torch.cat([first, *blocks], dim)
+    whole, start = first.new_empty(*first.shape[:dim], size, *first.shape[dim + 1 :]), 0
+    for block in chain([first], blocks):
+        whole.narrow(dim, start, block.shape[dim]).copy_(block)
+        start += block.shape[dim]
+    return whole
 
 
 def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from tgsweep.graph.tensors import expand_ranges, take
+from tgsweep.graph.tensors import concatenate, expand_ranges, take
 
 GROUP_FLOATS = 200_000  # in a group's tokens, which is 3 MB in a feed-forward layer
 Encoder = Callable[[Tensor, "Tokens"], Tensor]
@@ -76,7 +76,7 @@ class Tokens:
         ends = sizes.cumsum(0)
         rows = expand_ranges((ends - sizes)[order], ends[order])[1]
         parts = take(packed, rows).split([int(own.sum()) for own in sizes[order].split(counts)])
-        results = torch.cat(list(map(function, parts, groups)))
+        results = concatenate(map(function, parts, groups), len(order if pooled else rows))
         return take(results, (order if pooled else rows).argsort())
 
     def mean(self, packed: Tensor) -> Tensor:  # [T, D] -> [B, D]

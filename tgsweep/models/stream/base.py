@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.queries import Queries
-from tgsweep.graph.tensors import run_numbers, take
+from tgsweep.graph.tensors import concatenate, run_numbers, take
 from tgsweep.models.base import Model
 from tgsweep.models.configs import StreamConfig
 from tgsweep.models.layers.basic import TimeEncoder, narrowed_linear
@@ -89,7 +89,7 @@ class EmbeddingModel(StreamModel):
             row, end = part % size, part // size
             return self.embed(past.select(row), end // 2, queries.time[row], end % 2 == 1)
 
-        embeddings = _joined([embed(part) for part in _blocks(keys, self.floats_per_pair)])
+        embeddings = concatenate(map(embed, _blocks(keys, self.floats_per_pair)), len(keys))
         source = self.head_source(take(embeddings, position[:, 0]))  # [Q, width]
         return self._pair(source, self.head_destination(embeddings), position[:, 1:])
 
@@ -99,7 +99,7 @@ class EmbeddingModel(StreamModel):
                 row = torch.zeros_like(part)
                 return self.embed(past.select(row), part, time[row], (row == 0) & is_source)
 
-            return _joined([block(part) for part in _blocks(nodes, self.floats_per_pair)])
+            return concatenate(map(block, _blocks(nodes, self.floats_per_pair)), len(nodes))
 
         destinations = embed(dst, False)
         alike = not self.knows_role and torch.equal(src, dst)
@@ -116,14 +116,10 @@ class EmbeddingModel(StreamModel):
             take(destination, others).add_(own[:, None]).relu_()  # [block, C, width]
             for own, others in zip(_blocks(source, floats), _blocks(position, floats), strict=True)
         )
-        return _joined([self.head_out(part).squeeze(-1) for part in hidden])
+        return concatenate((self.head_out(part).squeeze(-1) for part in hidden), len(source))
 
 
 def _blocks(rows: Tensor, floats_per_row: int) -> tuple[Tensor, ...]:
     if torch.is_grad_enabled():  # the backward pass would keep every block anyway
         return (rows,)
     return rows.split(max(1, _BLOCK_FLOATS[rows.device.type] // floats_per_row))
-
-
-def _joined(blocks: list[Tensor]) -> Tensor:
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
