@@ -35,7 +35,10 @@ GENERAL: dict[str, list[Change]] = {
 MODELS: dict[str, list[Change]] = {
     "edgebank": [Change("0.3.0", "edgebank ignores relations", {"relations": True})],
     "recency": [Change("0.3.0", "recency chooses its direction", {"direction": "outgoing"})],
-    "poptrack": [Change("0.3.0", "poptrack decays once a batch", {"decay_every": 1})],
+    "poptrack": [
+        Change("0.3.0", "poptrack decays once a batch", {"decay_every": 1}),
+        Change("0.3.0", "poptrack rounds its scores otherwise"),
+    ],
     "recurrency": [Change("0.3.0", "recurrency tests the settings that it selected")],
     "tpnet": [Change("0.3.0", "tpnet computes its authors' function", earlier=None)],
 }

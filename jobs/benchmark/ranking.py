@@ -1,4 +1,4 @@
-"""Times a model from a loaded dataset to its test MRR against all nodes, on one thread.
+"""Times a model from a loaded dataset to its test MRR against all nodes, in CPU seconds on one thread.
 
 Run once per size, since the peak memory is the whole process's, PyTorch and loading included. A
 model with weights is not trained, so its MRR means nothing.
@@ -7,7 +7,7 @@ model with weights is not trained, so its MRR means nothing.
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.replay import Replay
 from tgsweep.evaluation.steps import revealed_span, run_to_end
 from tgsweep.graph.events import Events, Span
+from tgsweep.trial.device import keep_freed_memory
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
 from tgsweep.trial.usage import peak_resident_mb
@@ -50,21 +51,22 @@ def main() -> None:
     parser.add_argument("--queries", type=int, help="only the first so many")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    keep_freed_memory()
 
-    marks = [perf_counter()]
+    marks = [process_time()]
     dataset = read(options)
-    marks.append(perf_counter())
+    marks.append(process_time())
     shard = Shard.build(dataset)
     eval_set = EvalSet.build(shard, "test", Negatives(sampler="all"))
     if options.queries:
         start, stop = shard.spans["test"]
         first = Span(start, min(start + options.queries, stop))
         eval_set = replace(eval_set, facts=Facts.of(shard.index, first))
-    marks.append(perf_counter())
+    marks.append(process_time())
     model = build_model(TrialSpec(data="", model=options.model, params={}, seed=None), shard)
     model.fit(revealed_span(shard.index, shard.spans["train"]))
     mrr = measure(run_to_end(Replay(model, shard, eval_set).run())["time-aware"], "mrr")
-    marks.append(perf_counter())
+    marks.append(process_time())
 
     loading, indexing, ranking = np.diff(marks)
     print(

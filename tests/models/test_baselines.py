@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tests.support import ALL, fitted, knowledge_graph, listed, small_spec
 from tgsweep.checks.harness import dataset_of, predict, random_rows, state_of, trained
 from tgsweep.data.shards import EvalSet
+from tgsweep.evaluation import all_nodes
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.protocol import Validation
 from tgsweep.evaluation.replay import Replay
@@ -24,6 +25,7 @@ from tgsweep.sweep.config.model_entry import ModelEntry
 
 NODES, UNIX = 6, 1_700_000_000_000
 UNTIL = [UNIX + time for time in (0, 1, 5, 17, 40)]
+ORDERS = [each for size in (1, 2, 3, 4) for each in permutations(HEURISTICS, size)]
 
 
 def world(events=150, times=20):
@@ -65,8 +67,8 @@ def test_recency_ranks_as_tuples_do_in_every_order(until, either):
         recency = {"LR": max(own, default=-1), "GR": max(anyone, default=-1)}
         known[triple] = recency | {"LP": len(own), "GP": len(anyone)}
 
-    for order in (each for size in (1, 2, 3, 4) for each in permutations(HEURISTICS, size)):
-        model.config = RecencyConfig(order="-".join(order))
+    for order in ORDERS:
+        model._order = [HEURISTICS[name] for name in order]
         expected = [tuple(values[name] for name in order) for values in known.values()]
         scores = list(every_score(model, shard, until).values())
         for direction in set(either):  # relations of two directions break their ties apart
@@ -98,25 +100,58 @@ def test_validation_chooses_recency_s_direction_for_each_relation():
     assert not state_of(trained(spec(direction="outgoing"), data))  # as 0.2.0's checkpoints
 
 
-@pytest.mark.parametrize("order", ["LR-GR-LP-GP", "LP-LR-GR-GP", "LR-GR-GP", "LP"])
-@pytest.mark.parametrize("kind", ["stream", "frozen", "inverses", "bipartite"])
-def test_recency_s_shortlists_equal_scoring_every_node(kind, order, monkeypatch):
+def graph_of(kind):
     rows = random_rows(0, 500, nodes=30, times=300, relations=2)
     if kind == "inverses":
-        data = knowledge_graph(nodes=30)
-    elif kind == "bipartite":
-        data = dataset_of(rows | {"dst": rows["dst"] + 30}, 60, (150, 200), 2, first_destination=30)
-    else:
-        data = dataset_of(rows, 30, (150, 200), 2)
-    model, shard = fitted("recency", data, order=order)
-    model.either[0], history = True, "frozen" if kind == "frozen" else "online"
-    monkeypatch.setattr(model, "rows_per_call", lambda: 16)  # several shortlists
+        return knowledge_graph(nodes=30)
+    if kind == "bipartite":
+        return dataset_of(rows | {"dst": rows["dst"] + 30}, 60, (150, 200), 2, first_destination=30)
+    return dataset_of(rows, 90 if kind == "idle nodes" else 30, (150, 200), 2)
 
-    assert model.lists
-    shortlisted = all_ranks(model, shard, history)
-    monkeypatch.setattr(type(model), "lists", False)
 
-    assert np.array_equal(shortlisted, all_ranks(model, shard, history))
+KINDS = ["stream", "frozen", "inverses", "bipartite", "idle nodes"]
+
+
+def assert_counts_equal_scores(model, shard, kind, monkeypatch):
+    history = "frozen" if kind == "frozen" else "online"
+    counted = all_ranks(model, shard, history)
+    with monkeypatch.context() as patched:
+        patched.setattr(type(model), "tally", Model.tally)
+        assert np.array_equal(counted, all_ranks(model, shard, history))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_recency_s_counts_equal_scoring_every_node_in_every_order(kind, monkeypatch):
+    model, shard = fitted("recency", graph_of(kind))
+    model.either[0] = kind != "bipartite"
+    monkeypatch.setattr(all_nodes, "_LISTED_CONTACTS", 1500)  # several tallies
+
+    for order in [ORDERS[-1], *ORDERS[KINDS.index(kind) :: len(KINDS)]]:
+        model._order = [HEURISTICS[name] for name in order]
+        assert_counts_equal_scores(model, shard, kind, monkeypatch)
+
+
+@pytest.mark.parametrize(("decay", "every"), [(1, 200), (0.5, 20), (1e-300, 1), (0.9, 1)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_poptrack_s_counts_equal_scoring_every_node(kind, decay, every, monkeypatch):
+    model, shard = fitted("poptrack", graph_of(kind), decay=decay, decay_every=every)
+
+    assert_counts_equal_scores(model, shard, kind, monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["edgebank", "recency", "poptrack"])
+def test_a_subclass_with_its_own_score_is_not_ranked_by_its_parent_s_counts(name):
+    model, shard = fitted(name, world())
+
+    class Reversed(type(model)):
+        def score(self, past, queries):
+            return -super().score(past, queries)
+
+    above, tied, rivals, _ = all_ranks(model, shard)[0]
+
+    assert np.array_equal(
+        all_ranks(Reversed(model.config, model.graph), shard)[0][0], rivals - above - tied
+    )
 
 
 def test_recency_fails_rather_than_round(monkeypatch):
@@ -124,7 +159,7 @@ def test_recency_fails_rather_than_round(monkeypatch):
     monkeypatch.setattr(heuristics, "_EXACT", 151**2)
 
     assert max(every_score(model, shard, UNTIL[-1]).values()) < 151**2
-    model.config = RecencyConfig(order="LP-GR")
+    model, _ = fitted("recency", world(), order="LP-GR")
     with pytest.raises(ValueError, match="cannot be scored exactly"):
         every_score(model, shard, UNTIL[-1])
 

@@ -1,6 +1,7 @@
 """Ranking against all nodes: by scoring each, by a heuristic's count, or from a shortlist."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -14,10 +15,11 @@ from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.queries import Queries, Shortlist, Tally
-from tgsweep.graph.tensors import expand_ranges, find, take
+from tgsweep.graph.tensors import count_leading, expand_ranges, find, take
 from tgsweep.models.base import SCORES_PER_CALL, Model
 
 _LISTED_ROWS = 4096  # in a step
+_LISTED_CONTACTS = 2**22  # in a tally
 
 
 class _StepScores:
@@ -25,7 +27,7 @@ class _StepScores:
 
     def __init__(self, model: Model, past: History, src: Tensor, rel: Tensor, time: Tensor) -> None:
         self._model, self._past, self._asked = model, past, (src, rel, time)
-        self._tally = model.tally(past, src, rel, time)
+        self._tally = model.tally(past, src, rel, time) if model.tallies else None
         if self._tally is None:
             nodes = torch.arange(
                 model.graph.first_destination, model.graph.nodes, device=src.device
@@ -37,8 +39,8 @@ class _StepScores:
             return self._dense[row, dst - self._model.graph.first_destination].double()
         return self._ask(row, dst[:, None])[:, 0].double()
 
-    def count(self, row: Tensor, own: Tensor) -> Tensor:  # [3, Q]
-        """Counts the destinations of each row that score above `own`, the same, and in all."""
+    def count(self, row: Tensor, dst: Tensor, own: Tensor) -> Tensor:  # [3, Q]
+        """Counts the destinations of each row that score above `dst`, the same, and in all."""
         width, tally = self._model.graph.destinations, self._tally
         if tally is None:
             block, own = max(1, SCORES_PER_CALL // width), own.to(self._dense.dtype)
@@ -47,6 +49,8 @@ class _StepScores:
         counts = _count_tally(tally, row, own)
         if tally.shared:
             counts += _count_tally(tally.shared[1], take(tally.shared[0], row), own)
+        if tally.base:
+            return counts + torch.cat([tally.base(row, dst), torch.full_like(row, width)[None]])
         default = require_finite(tally.score.new_full((1,), tally.default)).double()
         rest = width - counts[2]
         return counts + torch.stack([rest * (default > own), rest * (default == own), rest])
@@ -70,17 +74,17 @@ class _ListedScores:
         place, found = find(self._listed.cell, row * self._graph.nodes + dst)
         return take(self._scores, place).where(found, self._unlisted(row, dst))
 
-    def count(self, row: Tensor, own: Tensor) -> Tensor:  # [3, Q]
+    def count(self, row: Tensor, dst: Tensor, own: Tensor) -> Tensor:  # [3, Q]
         graph, cell = self._graph, self._listed.cell
         ordered = require_finite(self._listed.tables).sort().values
         below, up_to = (self._bisect(ordered, row, own, test) for test in (torch.lt, torch.le))
         everyone = torch.full_like(row, graph.destinations)
         as_unlisted = torch.stack([everyone - up_to, up_to - below, everyone])
         kept = (cell % graph.nodes >= graph.first_destination).nonzero()[:, 0]
-        owner, dst = take(cell, kept) // graph.nodes, take(cell, kept) % graph.nodes
+        owner, node = take(cell, kept) // graph.nodes, take(cell, kept) % graph.nodes
         right, wrong = (
             count_listed(owner, scores, torch.ones_like(owner), row, own)
-            for scores in (take(self._scores, kept), self._unlisted(owner, dst))
+            for scores in (take(self._scores, kept), self._unlisted(owner, node))
         )
         return as_unlisted + right - wrong
 
@@ -96,11 +100,9 @@ class _ListedScores:
     ) -> Tensor:
         """How many of each row's table pass the test. Scores are compared, not the tables' values,
         since rounding can make two scores tie."""
-        count, width = torch.zeros_like(row), ordered.shape[1]
-        for bit in reversed(range(width.bit_length())):
-            more = (count + 2**bit).clamp_(max=width)
-            count = more.where(test(self._read(ordered, row, more - 1), own), count)
-        return count
+        return count_leading(
+            lambda at: test(self._read(ordered, row, at), own), ordered.shape[1], row
+        )
 
 
 def _count_tally(tally: Tally, row: Tensor, own: Tensor) -> Tensor:
@@ -144,7 +146,9 @@ class AllNodesScorer(Scorer):
         src, rel, time = facts.src[leader], facts.rel[leader], facts.time[leader]
         past = self._past_at(time, False)
         if not model.lists:
-            self._rank(rows.ids, src, rel, _StepScores(model, past, src, rel, time))
+            for part in self._parts(past, src):
+                scores = _StepScores(model, past.select(part), src[part], rel[part], time[part])
+                self._rank(rows.ids[part], src[part], rel[part], scores)
             return
         for listed in model.shortlists(past, src, rel):
             part = listed.rows
@@ -155,6 +159,14 @@ class AllNodesScorer(Scorer):
             raise ValueError("the model's tally disagrees with its scores")
         return self._ranked
 
+    def _parts(self, past: History, src: Tensor) -> list[slice]:
+        """Divides a step's rows so that the hubs among them do not fill the memory."""
+        if not self._model.lists_partners:
+            return [slice(None)]
+        part = past.contact_count(src).cumsum(0) // _LISTED_CONTACTS
+        stops = part.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
+        return list(starmap(slice, pairwise([0, *stops])))
+
     def _rank(
         self, ids: Tensor, src: Tensor, rel: Tensor, scores: _StepScores | _ListedScores
     ) -> None:
@@ -162,7 +174,7 @@ class AllNodesScorer(Scorer):
         row, position = expand_ranges(self._starts[ids], self._starts[ids + 1])
         fact = self._order[position]
         self._ranked.score[fact] = own = scores.of(row, facts.dst[fact])
-        everyone = scores.count(row, own)
+        everyone = scores.count(row, facts.dst[fact], own)
         for name, counts in self._ranked.counts.items():
             if name == "raw":  # only the answer itself is no rival
                 removed = everyone.new_tensor([[0], [1], [1]])

@@ -146,12 +146,6 @@ class FactHistory:
         piece, row = expand_ranges(row, stop.where((count > 0) & (nodes > 0), row))
         return row, take(count, piece), take(nodes, piece)
 
-    def latest_of_relation(self, rel: Tensor, count: Tensor) -> Edges:
-        """Lists the last `count` [Q] facts of each row's relation."""
-        grouping = self._table.by("rel")
-        start, stop = self._range(grouping, grouping.find(rel))
-        return self._edges(grouping, start.maximum(stop - count), stop)
-
     def _changed_objects(self, rel: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
         """Lists as (row, node) all objects of the rows that `opens` marks, and for the other rows
         the objects of the facts in which they differ from the row before."""

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from tgsweep.graph import derived, occurrences
+from tgsweep.graph import derived, occurrences, standings
 from tgsweep.graph.fact_history import FactHistory
 from tgsweep.graph.fact_stats import FactStats
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.index import EventIndex
 from tgsweep.graph.occurrences import Criterion, HeuristicRank, Scope
-from tgsweep.graph.tensors import find, take
+from tgsweep.graph.tensors import expand_ranges, find, take
 
 
 @dataclass(frozen=True)
@@ -138,15 +138,18 @@ class History:
         Returns:
             The partners [Q, ..., K], padded with `graph.nodes`, and their full number [Q, ...].
         """
-        index = self._index
-        keys, others = index.derived("partners", lambda: derived.first_contacts(index))
-        base = nodes * len(index)
-        start = torch.searchsorted(keys, base)
-        degree = torch.searchsorted(keys, base + _per_row(self._visible, nodes)) - start
+        index, (others, start, stop) = self._index, self._first_contacts(nodes)
+        degree = stop - start
         slot = torch.arange(count, device=nodes.device)
         offset = (2 * slot + 1) * degree.clamp(min=count)[..., None] // (2 * count)
         chosen = take(others, (start[..., None] + offset).clamp(max=len(others) - 1))
         return chosen.where(slot < degree[..., None], index.graph.nodes), degree
+
+    def all_partners(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """Lists the distinct partners of [Q] nodes, as (row, partner). Not `capturable`."""
+        others, start, stop = self._first_contacts(nodes)
+        row, position = expand_ranges(start, stop)
+        return row, take(others, position)
 
     def node_features(self, nodes: Tensor) -> Tensor:
         """Returns the features [..., F] of some nodes; zero for the padding node.
@@ -200,8 +203,30 @@ class History:
         """Returns the float64 log of the count of a relation's events that lead to a node, or -inf
         for none. Counts decay by exp(-rate * batch) whenever another `batch` events begin."""
         event = self._last_arrival(rel, dst)
-        visible = _per_row(self._visible, event)
-        return occurrences.log_popularity(self._index, rate, batch, event, visible)
+        totals = occurrences.log_popularity(self._index, rate, batch)
+        return take(totals, event + 1) - _per_row(self._decay(rate, batch), event)
+
+    def popularity_standing(self, rel: Tensor, dst: Tensor, rate: float, batch: int) -> Tensor:
+        """Counts the destinations with a higher `log_popularity` than [Q] `dst`, and with the same,
+        as [2, Q]."""
+        own, decay = self.log_popularity(rel, dst, rate, batch), self._decay(rate, batch)
+        tests = (lambda total: total - decay > own, lambda total: total - decay >= own)
+        return self._standing(occurrences.log_popularity(self._index, rate, batch), rel, tests)
+
+    def heuristic_standing(
+        self, first: Criterion, rel: Tensor, dst: Tensor, both: Tensor
+    ) -> Tensor:
+        """Counts likewise by the global `heuristic_rank`: by the `first` criterion or, in the rows
+        that `both` marks, by the two."""
+        keys, size = occurrences.order_keys(self._index, first), len(self._index)
+        unit = torch.where(both, 1, size)
+        own = take(keys, self._last_arrival(rel, dst) + 1) // unit * unit
+        return self._standing(keys, rel, (lambda key: key >= own + unit, lambda key: key >= own))
+
+    def contact_count(self, nodes: Tensor) -> Tensor:
+        """Counts each node's events, in either direction."""
+        start, stop = self._contacts(nodes)
+        return stop - start
 
     def partner_count(self, src: Tensor, rel: Tensor, within: int | None = None) -> Tensor:  # [Q]
         """Counts the destinations for which `has_met` is true, without listing them."""
@@ -215,6 +240,13 @@ class History:
 
         expired = torch.searchsorted(expiries, self.until)
         return among_first(opened, self._visible) - among_first(closed, expired)
+
+    def _decay(self, rate: float, batch: int) -> Tensor:  # [Q]
+        return rate * occurrences.batch_start(self._visible, batch).double()
+
+    def _standing(self, values: Tensor, rel: Tensor, tests: Sequence[standings.Test]) -> Tensor:
+        above, at_least = standings.count_passing(self._index, values, rel, self._visible, tests)
+        return torch.stack([above, at_least - above])
 
     def _over(self, index: EventIndex) -> Self:
         same = copy.copy(self)
@@ -242,6 +274,14 @@ class History:
         index = self._index
         limit = nodes * len(index) + _per_row(self._visible, nodes)
         return take(index.contact_starts, nodes), torch.searchsorted(index.contact_keys, limit)
+
+    def _first_contacts(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns a list of partners, and where each node's earlier ones start and stop in it."""
+        index = self._index
+        keys, others = index.derived("partners", lambda: derived.first_contacts(index))
+        base = nodes * len(index)
+        stop = torch.searchsorted(keys, base + _per_row(self._visible, nodes))
+        return others, torch.searchsorted(keys, base), stop
 
     def _slots(self, nodes: Tensor, count: int, draw: Draw | None) -> tuple[Tensor, Tensor]:
         """Returns [..., count] positions in the contact list, and a mask of the real ones."""

@@ -44,9 +44,7 @@ def rank(
     index: EventIndex, scope: Scope, first: Criterion, event: Tensor, visible: Tensor
 ) -> HeuristicRank:
     """Ranks the links that last occurred in `event` (-1 for never), after `visible` events."""
-    tables = index.derived(("ranks", scope, first), lambda: _rank_tables(index, scope, first))
-    row = event + 1
-    value, size, offset = (take(table, row) for table in tables)
+    value, size, offset = (take(table, event + 1) for table in _rank_tables(index, scope, first))
     if first == "recency":
         return HeuristicRank(value, size, offset, total=visible + 1)
     # At most n / c links have reached a count of c. So the counts from one power of two to the
@@ -57,32 +55,43 @@ def rank(
     return HeuristicRank(start * seen, width.where(seen, 1), offset, total)
 
 
-def log_popularity(
-    index: EventIndex, rate: float, batch: int, event: Tensor, visible: Tensor
-) -> Tensor:
-    """Returns the log of the sum of exp(-rate * age) over a (rel, dst)'s events up to `event`, or
-    -inf at -1. An age counts events, in whole batches, up to the last of the first `visible`.
-    A timestamp belongs to the batch in which it ends."""
+def order_keys(index: EventIndex, first: Criterion) -> Tensor:  # [E + 1]
+    """Returns numbers in the order of the global `rank`: E times the value by the first criterion,
+    plus the offset by the second."""
+    value, _, offset = _rank_tables(index, "global", first)
+    return index.derived(("order keys", first), lambda: value * len(index) + offset)
 
-    def batch_start(events: Tensor) -> Tensor:
-        return (events - 1) // batch * batch
 
-    def build() -> tuple[Tensor, Tensor]:
-        owner, listed = _split(index, "global")
-        clock = batch_start(torch.searchsorted(index.time, index.time, right=True))
+def log_popularity(index: EventIndex, rate: float, batch: int) -> Tensor:  # [E + 1]
+    """Returns the log of the sum of exp(rate * clock) over a (rel, dst)'s events up to each, and
+    -inf for none. An event's clock is the `batch_start` of the end of its timestamp."""
+
+    def build() -> Tensor:
+        owner, listed = split(index, "global")
+        clock = take(
+            batch_start(torch.searchsorted(index.time, index.time, right=True), batch), listed
+        )
         rates = torch.full_like(clock, rate, dtype=torch.float64)
-        total = take(decayed_counts(owner, take(clock, listed), rates), listed.argsort())
-        return pad(total.log(), (1, 0), value=-torch.inf), pad(clock.double(), (1, 0))
+        total = rates.new_full((len(index) + 1,), -torch.inf)
+        total[listed + 1] = decayed_counts(owner, clock, rates).log() + rates * clock
+        return total
 
-    tables = index.latest("popularity", (rate, batch), build)
-    total, clock = (take(table, event + 1) for table in tables)
-    return total - rate * (batch_start(visible) - clock)
+    return index.latest("popularity", (rate, batch), build)
+
+
+def batch_start(events: Tensor, batch: int) -> Tensor:
+    """Returns where the batch starts that holds the last of so many events."""
+    return (events - 1) // batch * batch
 
 
 def _rank_tables(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Tensor, ...]:
+    return index.derived(("ranks", scope, first), lambda: _build_ranks(index, scope, first))
+
+
+def _build_ranks(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Tensor, ...]:
     """Returns each event's value by the first criterion; its timestamp's size, or its count's
     `_log2`; and the number of events with the same value that are lower by the second criterion."""
-    owner, listed = _split(index, scope)
+    owner, listed = split(index, scope)
     so_far = torch.arange(len(index), device=index.device) - torch.searchsorted(owner, owner) + 1
     count, earlier = take(so_far, listed.argsort()), torch.searchsorted(index.time, index.time)
     if first == "recency":
@@ -96,7 +105,8 @@ def _rank_tables(index: EventIndex, scope: Scope, first: Criterion) -> tuple[Ten
     return pad(value, (1, 0)), size, pad(offset, (1, 0))
 
 
-def _split(index: EventIndex, scope: Scope) -> tuple[Tensor, Tensor]:
+def split(index: EventIndex, scope: Scope) -> tuple[Tensor, Tensor]:
+    """Returns the links and the events of `keys`."""
     listed = keys(index, scope)
     return listed // len(index), listed % len(index)
 

@@ -52,6 +52,8 @@ class Tally:
             A negative count takes destinations out of the `shared` counts.
         default: The score of every destination that is not counted.
         shared: Each query's group [Q], and a tally whose rows are those groups.
+        base: In place of `default`, a function from rows and destinations [A] to how many of all
+            destinations score higher and the same [2, A]. The entries then correct those counts.
     """
 
     row: Tensor
@@ -59,6 +61,7 @@ class Tally:
     count: Tensor
     default: float = 0.0
     shared: "tuple[Tensor, Tally] | None" = None
+    base: Callable[[Tensor, Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,16 @@ def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     return place, take(keys, place) == wanted
 
 
+def count_leading(holds: Callable[[Tensor], Tensor], size: int, like: Tensor) -> Tensor:
+    """Bisects for how many of the positions from 0 to `size` a condition holds, for each element
+    of `like`. It must hold for all positions below one where it does."""
+    count = torch.zeros_like(like)
+    for bit in reversed(range(size.bit_length())):
+        more = (count + 2**bit).clamp_(max=size)
+        count = more.where(holds(more - 1), count)
+    return count
+
+
 def run_starts(*columns: Tensor) -> Tensor:  # [Q]
     """Marks the first of each run of consecutive rows that agree in every column."""
     return torch.stack([column.diff(prepend=column[:1] - 1) != 0 for column in columns]).any(0)

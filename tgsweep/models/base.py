@@ -30,6 +30,7 @@ class Model(nn.Module, ABC):
             that steps can be replayed as CUDA graphs. Otherwise the model runs eagerly.
         whole_timestamps: Whether the cost is per timestamp, so that no call should split one.
         sees_batch: Whether a row depends on its timestamp's other rows, as in a published leak.
+        lists_partners: Whether a `tally` has entries for each of a source's partners.
         versioned: Whether the model has `observe_versioned`, which only built-in ones may.
         adapts: Whether `observe` takes training steps, and so needs batches in evaluation too.
     """
@@ -39,6 +40,7 @@ class Model(nn.Module, ABC):
     capturable: ClassVar[bool] = False
     whole_timestamps: ClassVar[bool] = False
     sees_batch: bool = False
+    lists_partners: ClassVar[bool] = False
     versioned: bool = False
     adapts: ClassVar[bool] = False
 
@@ -153,11 +155,17 @@ class Model(nn.Module, ABC):
 
     @property
     def tallies(self) -> bool:
-        return type(self).tally is not Model.tally
+        return self._shortens_score("tally")
 
     @property
     def lists(self) -> bool:
-        return type(self).shortlists is not Model.shortlists
+        return self._shortens_score("shortlists")
+
+    def _shortens_score(self, method: str) -> bool:
+        """Whether the model has the method, from no earlier class than its `score`. A subclass that
+        scores otherwise must not be ranked by its parent's counts."""
+        owner = next(each for each in type(self).__mro__ if {method, "score"} & vars(each).keys())
+        return vars(owner).get(method) not in (None, getattr(Model, method))
 
     def pairs_per_call(self) -> int:
         """Returns the most pairs for one call. Training adds up the gradients of several calls."""

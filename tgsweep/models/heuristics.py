@@ -1,7 +1,7 @@
 """Models without weights."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from torch import Tensor
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History
 from tgsweep.graph.occurrences import Criterion, HeuristicRank, Scope
-from tgsweep.graph.queries import Queries, Revealed, Shortlist, Tally
-from tgsweep.graph.tensors import run_numbers, run_starts, take
+from tgsweep.graph.queries import Queries, Revealed, Tally
+from tgsweep.graph.tensors import take
 from tgsweep.models.base import Model
 from tgsweep.models.configs import HEURISTICS, EdgeBankConfig, PopTrackConfig, RecencyConfig
 
@@ -88,6 +88,7 @@ class Recency(Model):
 
     config: RecencyConfig
     floats_per_pair = 64
+    lists_partners = True
     either: Tensor  # [R] bool: whether a relation's events count in either direction
 
     def __init__(self, config: RecencyConfig, graph: GraphInfo) -> None:
@@ -106,73 +107,67 @@ class Recency(Model):
             self.either.copy_(validate() > outgoing)  # so `outgoing` on a tie, or without queries
 
     def score(self, past: History, queries: Queries) -> Tensor:
-        return self._score(past, queries.src, queries.rel, queries.candidates)
+        asked = (queries.src[:, None], queries.rel[:, None], queries.candidates)
+        return self._score(self._places(past, *asked))
 
-    @property
-    def lists(self) -> bool:
-        """Whether a node that the source has not met keeps its score until its next event. In other
-        orders, every event rescales all scores."""
-        leading = next((by for scope, by in self._order if scope == "global"), "recency")
-        steady = self._order[0][0] == "local" and leading == "recency"
-        return steady and type(self).score is Recency.score
+    def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally:
+        """Counts all destinations as if the source had met none, and corrects for its partners."""
+        row, dst = self._partners(past, src, rel)
+        places = self._places(past.select(row), take(src, row), take(rel, row), dst)
+        own, as_stranger = self._score(places), dict(places)
+        if "local" in places:
+            nothing = torch.zeros_like(row)
+            as_stranger["local"] = HeuristicRank(
+                nothing, nothing + 1, nothing, places["local"].total
+            )
+        scores, ones = torch.cat([own, self._score(as_stranger)]), torch.ones_like(row)
 
-    def shortlists(self, past: History, src: Tensor, rel: Tensor) -> Iterator[Shortlist]:
-        """Queries that are close in a relation's events share the first one's scores of strangers.
-        Each lists its source's partners, and the destinations of the events since."""
-        seen = past.facts().relation_span(rel)[0]
-        order = (rel * (int(seen.max()) + 1) + seen).argsort(stable=True)
-        # This many events balance the cost of a table against that of the lists.
-        block = (take(rel, order), take(seen, order) // math.isqrt(self.graph.destinations))
-        table = torch.empty_like(order).index_copy_(0, order, run_numbers(*block))
-        leaders, most = order[run_starts(*block)], self.rows_per_call()
-        for start in range(0, len(leaders), most):
-            rows = ((table >= start) & (table < start + most)).nonzero()[:, 0]
-            own, first = take(table, rows) - start, leaders[start : start + most]
-            since = take(seen, rows) - take(take(seen, first), own)
-            cell, value = self._listed(past.select(rows), take(src, rows), take(rel, rows), since)
-            tables = self._strangers(past.select(first), take(rel, first))
-            yield Shortlist(rows, cell, value, tables, own, torch.zeros_like(own), Tensor.double)
+        def base(row: Tensor, dst: Tensor) -> Tensor:
+            return self._among_strangers(past.select(row), take(src, row), take(rel, row), dst)
 
-    def _listed(
-        self, past: History, src: Tensor, rel: Tensor, since: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        facts, nodes = past.facts(), self.graph.nodes
-        found = [facts.latest_of_relation(rel, since), facts.links(src, rel, None, last_only=True)]
-        if self.either.any():
-            found.append(facts.links(src, self.graph.inverse(rel), None, last_only=True))
-        spare = src.new_full((1,), nodes - 1)  # a shortlist must not be empty
-        cell = torch.cat([spare, *(each.owner * nodes + each.dst for each in found)]).unique()
-        row, dst = cell // nodes, cell[:, None] % nodes
-        return cell, self._score(past.select(row), take(src, row), take(rel, row), dst)[:, 0]
+        return Tally(row.repeat(2), scores, torch.cat([ones, -ones]), base=base)
 
-    def _strangers(self, past: History, rel: Tensor) -> Tensor:  # [Q, destinations]
-        """Scores every destination for a source that has met none: by the global heuristics."""
-        dst = torch.arange(self.graph.first_destination, self.graph.nodes, device=rel.device)
-        order = [each for each in self._order if each[0] == "global"]
-        return self._score(past, torch.zeros_like(rel), rel, dst.expand(len(rel), -1), order)
+    def _partners(self, past: History, src: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        """Lists as (row, node) at least the destinations for which a local heuristic counts."""
+        if "local" not in dict(self._order):
+            return src[:0], src[:0]
+        row, node = past.all_partners(src)
+        kept = (node >= self.graph.first_destination).nonzero()[:, 0]
+        return take(row, kept), take(node, kept)
 
-    def _score(
-        self,
-        past: History,
-        src: Tensor,
-        rel: Tensor,
-        dst: Tensor,  # [Q, C]
-        order: list[tuple[Scope, Criterion]] | None = None,
-    ) -> Tensor:
+    def _among_strangers(self, past: History, src: Tensor, rel: Tensor, dst: Tensor) -> Tensor:
+        """Counts the destinations that would score above `dst` and the same, as [2, Q], if the
+        source had met none of them. A partner wins the ties at the first local heuristic."""
+        scopes, firsts = [scope for scope, _ in self._order], dict(reversed(self._order))
+        met = torch.zeros_like(dst, dtype=torch.bool)
+        if "local" in firsts:
+            met = self._rank(past, "local", firsts["local"], src, rel, dst).start > 0
+        # The number of global heuristics that can put a stranger above `dst`.
+        deciding = torch.where(met, [*scopes, "local"].index("local"), scopes.count("global"))
+        above, tied = torch.zeros_like(dst), torch.full_like(dst, self.graph.destinations)
+        if "global" in firsts:
+            above, tied = past.heuristic_standing(firsts["global"], rel, dst, deciding == 2)
+        return torch.stack([above * (deciding > 0), tied * ~met])
+
+    def _places(
+        self, past: History, src: Tensor, rel: Tensor, dst: Tensor
+    ) -> dict[Scope, HeuristicRank]:
+        firsts = dict(reversed(self._order))
+        return {scope: self._rank(past, scope, by, src, rel, dst) for scope, by in firsts.items()}
+
+    def _score(self, places: dict[Scope, HeuristicRank]) -> Tensor:
         """Numbers the cells of a grid of local by global ranks. Each heuristic slices the remaining
         grid along its scope's axis, and a candidate scores the cells in the slices below its own.
         One digit for each heuristic would need numbers up to E**4; the grid needs E**2."""
-        order = self._order if order is None else order
-        asked, firsts = (src[:, None], rel[:, None], dst), dict(reversed(order))
-        places = {scope: self._rank(past, scope, by, *asked) for scope, by in firsts.items()}
+        firsts = dict(reversed(self._order))
         left = {scope: place.total for scope, place in places.items()}
-        if math.prod(int(total.max()) for total in left.values()) > _EXACT:
+        if math.prod(int(total.max()) for total in left.values() if total.numel()) > _EXACT:
             raise ValueError(
                 f"the order {self.config.order} cannot be scored exactly on this many events; "
                 "put LR before LP and GR before GP, or use one scope only"
             )
-        score = torch.zeros_like(dst)
-        for scope, criterion in order:
+        score = torch.zeros_like(next(iter(places.values())).start)
+        for scope, criterion in self._order:
             place, leads = places[scope], criterion == firsts[scope]
             del left[scope]
             below = place.start if leads else place.offset
@@ -205,6 +200,15 @@ class PopTrack(Model):
     floats_per_pair = 32
 
     def score(self, past: History, queries: Queries) -> Tensor:
-        rate = -math.log(self.config.decay) / _EVENTS_PER_DECAY
-        rel, every = queries.rel[:, None], self.config.decay_every
-        return past.log_popularity(rel, queries.candidates, rate, every).clamp(min=_NEVER)
+        asked = (queries.rel[:, None], queries.candidates)
+        return past.log_popularity(*asked, *self._decay).clamp(min=_NEVER)
+
+    def tally(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tally:
+        def base(row: Tensor, dst: Tensor) -> Tensor:
+            return past.select(row).popularity_standing(take(rel, row), dst, *self._decay)
+
+        return Tally(src[:0], src[:0].double(), src[:0], base=base)
+
+    @property
+    def _decay(self) -> tuple[float, int]:
+        return -math.log(self.config.decay) / _EVENTS_PER_DECAY, self.config.decay_every

@@ -40,6 +40,7 @@ class Recurrency(Model):
 
     config: RecurrencyConfig
     floats_per_pair = 256
+    lists_partners = True
     decay: Tensor  # [2R] float64: halvings per unit
     alpha: Tensor  # [2R] float64
     unit: Tensor  # [] float64: steps in the unit of time
