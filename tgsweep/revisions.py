@@ -40,6 +40,7 @@ MODELS: dict[str, list[Change]] = {
         Change("0.3.0", "poptrack rounds its scores otherwise"),
     ],
     "recurrency": [Change("0.3.0", "recurrency tests the settings that it selected")],
+    "cawn": [Change("0.3.0", "cawn trains in smaller blocks on a CPU")],
     "tpnet": [Change("0.3.0", "tpnet computes its authors' function", earlier=None)],
 }
 CHANGES = GENERAL | MODELS

@@ -15,6 +15,7 @@ from tgsweep.settings import Scalar, Settings
 
 Width = Annotated[int, Field(ge=1, le=8192)]
 Layers = Annotated[int, Field(ge=1, le=64)]
+Precision = Literal["float32", "tf32", "bf16"]
 # Marks a parameter that a released model has gained, as in `Annotated[int, ADDED]`. At its default
 # it is left out of a trial's id.
 ADDED = "added"
@@ -211,6 +212,7 @@ class StreamConfig(PairwiseConfig):
     # Adam moves a frequency by about lr a step, which soon erases those far below lr.
     learn_time: bool = True
     dropout: float = Field(0.0, ge=0, lt=1)
+    precision: Annotated[Precision, ADDED] = "tf32"  # of training; on a CPU, tf32 is float32
 
     def width_for(self, graph: GraphInfo) -> int:
         return max(self.width, graph.node_features)

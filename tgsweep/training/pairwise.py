@@ -24,9 +24,13 @@ from tgsweep.evaluation.steps import (
 )
 from tgsweep.graph.events import Span
 from tgsweep.graph.history import History
+from tgsweep.graph.tensors import take
 from tgsweep.models.base import Model
-from tgsweep.models.configs import PairwiseConfig
+from tgsweep.models.configs import PairwiseConfig, Precision, StreamConfig
+from tgsweep.training.precision import forward_pass, matrix_products
 from tgsweep.training.trainer import Trainer
+
+_DRAWN_AHEAD = 2**22  # candidates; an epoch with more draws them step by step, to save memory
 
 
 class PairwiseTrainer(Trainer):
@@ -45,6 +49,10 @@ class PairwiseTrainer(Trainer):
         super().__init__(model, index, seed, config.lr)
         self._lookahead = int(config.timeless)  # ticks: the collapsed graph sees itself
         self._ratio = config.negative_ratio
+        # A user's model may take raw times through a linear layer, which needs every bit.
+        self._precision: Precision = (
+            config.precision if isinstance(config, StreamConfig) else "float32"
+        )
         checked = shard.rules.checks_negatives
         sampler = (config.negatives == "historical", config.replace == "both", checked)
         probe_training = PROBE_SAMPLERS.get(shard.probe_training.negatives)
@@ -56,6 +64,8 @@ class PairwiseTrainer(Trainer):
                 else TrainingNegatives(index, span, *sampler)
             ),
         )
+        fits = span.size * (1 + self._ratio) <= _DRAWN_AHEAD
+        self._drawn = self._draw(torch.arange(span.size, device=index.device)) if fits else None
         self.steps = [
             step
             for window in windows(shard, span, config.batch_size)
@@ -73,7 +83,18 @@ class PairwiseTrainer(Trainer):
         return partial(self._make_pass([step], self._index.device), self._step, self._state)
 
     def _run_steps(self) -> Stepper[None]:
+        if drawn := self._drawn:  # in place, so that a captured step sees them
+            fresh = self._draw(torch.arange(len(drawn[0]), device=self._index.device))
+            for table, values in zip(drawn, fresh, strict=True):
+                table.copy_(values)
         return self._pass(self._step, self._state)
+
+    def _draw(self, rows: Tensor) -> list[Tensor]:
+        """Returns [B, 1 + ratio] triples, which of them are true, and which are not filler."""
+        candidates = self._negatives.draw(rows, self._ratio, self._seed, self._epoch)
+        column = torch.arange(candidates.triples.shape[1], device=rows.device)
+        true = column == candidates.answer[:, None]
+        return [candidates.triples, true, true | candidates.rival]
 
     def _state(self) -> dict[str, list[Tensor]]:
         return {
@@ -84,25 +105,32 @@ class PairwiseTrainer(Trainer):
 
     def _step(self, batch: Rows | None, reveal: Rows | None) -> None:
         assert batch
-        time = self._index.time[batch.ids]
-        candidates = self._negatives.draw(batch.ids, self._ratio, self._seed, self._epoch)
+        with matrix_products(self._precision):
+            self._optimizer.zero_grad()
+            self._backward(batch)
+            with torch.no_grad():
+                if reveal:  # before the update: messages come from the weights that scored
+                    self._model.observe(revealed(self._index, reveal))
+            self._optimizer.step()
+
+    def _backward(self, batch: Rows) -> None:
+        time = take(self._index.time, batch.ids)
         past = History(self._index, time + self._lookahead, batch.fixed_shapes)
-        triples = candidates.triples  # [B, 1 + ratio]
-        true = torch.arange(triples.shape[1], device=time.device) == candidates.answer[:, None]
-        weight = (true | candidates.rival) & batch.valid[:, None]
+        triples, true, real = (
+            [take(each, batch.ids) for each in self._drawn]
+            if self._drawn
+            else self._draw(batch.ids)
+        )
+        weight, same_source = real & batch.valid[:, None], self._negatives.same_source
         target, weight = true.float(), weight / weight.sum()
-        self._optimizer.zero_grad()
         for block in chain.from_iterable(pair_blocks(self._model, triples.shape)):
             rows = block[0]
-            logits = score_triples(
-                self._model, past.select(rows), time[rows], triples[block], candidates.same_source
-            )
-            loss = nn.functional.binary_cross_entropy_with_logits(
-                logits, target[block], weight[block], reduction="sum"
-            )
+            with forward_pass(self._precision, time.device):
+                logits = score_triples(
+                    self._model, past.select(rows), time[rows], triples[block], same_source
+                )
+                loss = nn.functional.binary_cross_entropy_with_logits(
+                    logits, target[block], weight[block], reduction="sum"
+                )
             loss.backward()
             self._loss += loss.detach()
-        with torch.no_grad():
-            if reveal:  # before the update: messages come from the weights that scored
-                self._model.observe(revealed(self._index, reveal))
-        self._optimizer.step()

@@ -1,4 +1,4 @@
-"""Drawing negatives: once for evaluation, and afresh in every training step."""
+"""Drawing negatives: once for evaluation, and afresh for every training epoch."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -54,11 +54,11 @@ class TrainingNegatives:
         self._truth = facts.triples(graph)
         self._random = random_pool(graph, facts, both, sources, destinations, checked=strict)
         self._historical = historical_pool(index, facts, both) if historical else None
-        self._both = both
+        self.same_source = not both
 
     def draw(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Candidates:
         negatives = self.negatives(rows, count, seed, epoch)
-        return Candidates.mix(self._truth[rows], *negatives, not self._both)
+        return Candidates.mix(self._truth[rows], *negatives, self.same_source)
 
     def negatives(self, rows: Tensor, count: int, seed: int, epoch: Tensor) -> Draw:
         column = torch.arange(count, device=rows.device)

@@ -111,7 +111,8 @@ class TimeEncoder(nn.Module):
 
     def forward(self, later: Tensor, earlier: Tensor) -> Tensor:  # [...] ticks -> [..., width]
         age = self.graph.elapsed(later, earlier)
-        return _Cosine.apply(age.flatten(), self.weight, self.bias).unflatten(0, age.shape)
+        weights = (each if torch.is_grad_enabled() else each.detach() for each in self.parameters())
+        return _Cosine.apply(age.flatten(), *weights).unflatten(0, age.shape)
 
     def at_zero(self) -> Tensor:  # [width]
         return self.bias.cos()

@@ -54,7 +54,10 @@ class Memory(nn.Module):
     def read(self, nodes: Tensor) -> Tensor:  # [M] -> [M, width]
         """Returns the state that each node would have after its pending message."""
         message, (weight, bias, cell) = take(self.messages, nodes), self.cell()
-        return cell(linear(message, weight, bias), message) * take(self.pending, nodes)[:, None]
+        return (
+            cell(linear(message, weight, bias).float(), message)
+            * take(self.pending, nodes)[:, None]
+        )
 
     def cell(self) -> tuple[Tensor, Tensor, Callable[[Tensor, Tensor], Tensor]]:
         """Returns the weight and bias that project a message, and the function from that

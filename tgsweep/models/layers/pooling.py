@@ -28,9 +28,11 @@ def pool_slots(
 ) -> tuple[Tensor, Tensor]:
     """Returns the pooled slots [M, H, slot width], and the attention that dropout left [M, H,
     1]."""
-    probe = probe.expand(len(valid), -1, -1)
+    probe = probe.float().expand(len(valid), -1, -1)
     kept = dropout(probe.new_ones(*probe.shape[:2], valid.shape[1]))
-    return _Pool.apply(probe, valid[:, None], kept, *(slot for slot in slots if slot.shape[-1]))
+    present = (slot.float() for slot in slots if slot.shape[-1])
+    with torch.autocast(probe.device.type, enabled=False):  # which its gradient would not follow
+        return _Pool.apply(probe, valid[:, None], kept, *present)
 
 
 def project_heads(pooled: Tensor, weight: Tensor) -> Tensor:  # [M, H, W] -> [M, H, chunk]

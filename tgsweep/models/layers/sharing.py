@@ -85,7 +85,7 @@ class Tokens:
             return (share[:, None] @ self.unpack(packed))[:, 0]
         rows, sizes = torch.arange(len(packed), device=packed.device), (self.weight > 0).sum(1)
         starts, share = sizes.cumsum(0) - sizes, self.pack(share)
-        return embedding_bag(rows, packed, starts, mode="sum", per_sample_weights=share)
+        return embedding_bag(rows, packed.float(), starts, mode="sum", per_sample_weights=share)
 
 
 def count_in(listed: Tensor, values: Tensor) -> Tensor:  # [B, L], [B, M] -> [B, M]

@@ -25,12 +25,18 @@ class _Block(nn.Module):
     def _attend(self, packed: Tensor, tokens: Tokens, across: bool = False) -> Tensor:
         """Applies attention. With `across`, sequences 2i and 2i + 1 attend to each other
         instead."""
-        parts = tokens.unpack(self.qkv(packed)).unflatten(2, (3, self.heads, -1)).unbind(2)
-        query, key, value = (part.transpose(1, 2) for part in parts)  # [B, H, L, chunk]
+        parts = tokens.unpack(self.qkv(packed)).unflatten(2, (3, self.heads, -1))
+        chunk = parts.shape[-1]
+        if packed.is_cuda and chunk % 8:  # a GPU's fused attention takes no other widths
+            parts = nn.functional.pad(parts, (0, -chunk % 8))
+        query, key, value = (part.transpose(1, 2) for part in parts.unbind(2))  # [B, H, L, chunk]
         query = swap_pairs(query) if across else query
         bias = tokens.weight.log()[:, None, None]  # a key counts once for each token it stands for
         dropout = self.dropout.p * self.training
-        attended = nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout)
+        attended = nn.functional.scaled_dot_product_attention(
+            query, key, value, bias, dropout, scale=chunk**-0.5
+        )
+        attended = attended[..., :chunk] if attended.shape[-1] > chunk else attended
         attended = (swap_pairs(attended) if across else attended).transpose(1, 2)
         return self.dropout(self.out(tokens.pack(attended).flatten(1)))
 

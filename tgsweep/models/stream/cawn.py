@@ -66,6 +66,10 @@ class CAWN(PairModel):
         entries = sum(config.neighbors**depth for depth in range(config.walk_length + 1))
         self.floats_per_pair = 2 * entries * (50 * width + 3 * config.heads * entries)
 
+    def pairs_per_call(self) -> int:
+        """Returns half the usual on a CPU, where each core holds a block of its own."""
+        return max(1, super().pairs_per_call() // (1 if self.out.weight.is_cuda else 2))
+
     def embed_pairs(self, past: History, ends: Tensor, time: Tensor, pairs: Tensor) -> Tensor:
         side, count = pairs.flatten(), self.config.neighbors
         levels = self._grow(past, ends, time)

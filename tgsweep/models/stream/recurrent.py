@@ -182,4 +182,6 @@ class JODIE(MemoryModel):
         mean, spread = take(self.gaps, is_source.long()).unbind(1)
         rows = self._table.rows(past, nodes)
         gap = (self.graph.elapsed(time, self._table.updated[rows]) - mean) / spread
-        return self.dropout(self._states(past, rows) * (1 + self.drift(gap[:, None])))
+        # No matrix product, which would round the gap in a lower precision.
+        drift = torch.addcmul(self.drift.bias, gap[:, None], self.drift.weight.T)
+        return self.dropout(self._states(past, rows) * (1 + drift))
