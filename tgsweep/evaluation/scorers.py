@@ -20,6 +20,7 @@ from tgsweep.graph.tensors import concatenate
 from tgsweep.models.base import Model
 
 SAMPLED_PER_STEP = 2**14
+_RANKED_AT_ONCE = 2**22  # scores, which bounds the temporaries
 
 PastAt = Callable[[Tensor, bool], History]  # query times, fixed shapes
 
@@ -116,8 +117,17 @@ class SampledScorer(Scorer):
 
     def ranked(self) -> Ranked:
         scores, candidates = require_finite(self.scores), self._candidates
-        answer = candidates.answer[:, None]
-        own = scores.gather(1, answer)[:, 0]
+        own = scores.gather(1, candidates.answer[:, None])[:, 0]
         column = torch.arange(scores.shape[1] - 1, device=scores.device)
-        others = scores.where(candidates.rival, torch.nan).gather(1, column + (column >= answer))
-        return Ranked({"time-aware": count_dense(scores, own, candidates.rival)}, own, others)
+        counts, others = (
+            candidates.answer.new_empty(3, len(own)),
+            own.new_empty(len(own), len(column)),
+        )
+        block = max(1, _RANKED_AT_ONCE // scores.shape[1])
+        for rows in (slice(start, start + block) for start in range(0, len(own), block)):
+            rival, answer = candidates.rival[rows], candidates.answer[rows, None]
+            counts[:, rows] = count_dense(scores[rows], own[rows], rival)
+            others[rows] = (
+                scores[rows].where(rival, torch.nan).gather(1, column + (column >= answer))
+            )
+        return Ranked({"time-aware": counts}, own, others)

@@ -1,5 +1,6 @@
 """Drawing negatives: once for evaluation, and afresh for every training epoch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +13,7 @@ from tgsweep.data.sampling_config import Negatives
 from tgsweep.graph.events import GraphInfo, Span
 from tgsweep.graph.hashing import keyed_hash
 from tgsweep.graph.index import EventIndex
-from tgsweep.graph.tensors import as_tensor, expand_ranges
+from tgsweep.graph.tensors import as_tensor, find, take
 
 # The first key of each kind of draw, so that no two kinds share random numbers.
 _TRAINING, _RANDOM, _HISTORICAL = range(3)
@@ -35,6 +36,16 @@ class Candidates:
         triples, order = torch.cat([truth[:, None], negatives], 1).sort(dim=1, stable=True)
         rival = torch.nn.functional.pad(valid, (1, 0)).gather(1, order)
         return cls(triples, rival, order.argmin(1), same_source)
+
+    @classmethod
+    def in_blocks(cls, block: Callable[[Tensor], Self], size: int, count: int) -> Self:
+        """Joins the blocks of `size` rows with `count` negatives each, holding one at a time."""
+        triples = torch.empty(size, 1 + count, dtype=torch.int64)
+        rival, answer = torch.empty_like(triples, dtype=torch.bool), triples.new_empty(size)
+        for rows in torch.arange(size).split(max(1, _BLOCK // count)):
+            part = block(rows)
+            triples[rows], rival[rows], answer[rows] = part.triples, part.rival, part.answer
+        return cls(triples, rival, answer, part.same_source)
 
     def select(self, rows: Tensor) -> Self:
         return type(self)(self.triples[rows], self.rival[rows], self.answer[rows], self.same_source)
@@ -91,16 +102,18 @@ def draw_for_evaluation(
     moment = torch.searchsorted(index.time.unique_consecutive(), facts.time)  # which has no unit
     key = keyed_hash(moment, place, settings.seed)
 
-    blocks, filled = [], 0
-    for rows in torch.arange(len(facts)).split(max(1, _BLOCK // count)):
+    truth, filled = facts.triples(graph), []
+    filler = facts.subjects(graph) * graph.nodes + graph.first_destination
+
+    def block(rows: Tensor) -> Candidates:
         triples, valid, random = draw_rows(anything, hard, rows, count, key[rows])
-        filled += int(random.sum())
+        filled.append(int(random.sum()))
         if not both:  # filler from an empty pool may belong to another source
-            triples = triples.where(valid, _filler(graph, facts, rows))
-        blocks.append((triples, valid))
-    triples, valid = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-    candidates = Candidates.mix(facts.triples(graph), triples, valid, not both)
-    return candidates, filled / max(1, int(valid.sum()))
+            triples = triples.where(valid, filler[rows, None])
+        return Candidates.mix(truth[rows], triples, valid, not both)
+
+    candidates = Candidates.in_blocks(block, len(facts), count)
+    return candidates, sum(filled) / max(1, int(candidates.rival.count_nonzero()))
 
 
 def draw_rows(
@@ -121,20 +134,20 @@ def draw_rows(
 
 def from_given(graph: GraphInfo, facts: Facts, given: Ragged, rows: Span) -> Candidates:
     """Build candidates from the dataset's own negatives, less any that are true at their time."""
-    offsets = as_tensor(given.offsets)[rows.start : rows.stop + 1]
-    row, position = expand_ranges(offsets[:-1], offsets[1:])
-    triples = _filler(graph, facts, slice(None)).repeat(1, max(1, int(offsets.diff().max())))
-    valid = torch.zeros_like(triples, dtype=torch.bool)
-    cell = (row, position - offsets[row])
-    destination = as_tensor(given.values)[position].long()
-    triples[cell], valid[cell] = graph.triple(facts.src[row], facts.rel[row], destination), True
-    group = facts.groups(facts.subjects(graph)) * graph.nodes
-    valid &= ~torch.isin(group[:, None] + triples % graph.nodes, group + facts.dst)
-    return Candidates.mix(facts.triples(graph), triples, valid, same_source=True)
+    offsets, values = as_tensor(given.offsets)[rows.start : rows.stop + 1], as_tensor(given.values)
+    column = torch.arange(max(1, int(offsets.diff().max())))
+    subject, truth = facts.subjects(graph) * graph.nodes, facts.triples(graph)
+    group = facts.groups(subject) * graph.nodes
+    true = (group + facts.dst).unique()
 
+    def block(at: Tensor) -> Candidates:
+        position = offsets[at, None] + column
+        listed = position < offsets[at + 1, None]
+        dst = take(values, position * listed).where(listed, graph.first_destination)
+        valid = listed & ~find(true, group[at, None] + dst)[1]
+        return Candidates.mix(truth[at], subject[at, None] + dst, valid, same_source=True)
 
-def _filler(graph: GraphInfo, facts: Facts, rows: Tensor | slice) -> Tensor:  # [B, 1]
-    return (facts.subjects(graph)[rows] * graph.nodes + graph.first_destination)[:, None]
+    return Candidates.in_blocks(block, len(facts), len(column))
 
 
 def _draw_distinct(pool: Pool, rows: Tensor, count: int, key: Tensor) -> Draw:

@@ -28,6 +28,7 @@ from tgsweep.models.tkg.tlogic.rules import LONGEST, Rules, learn
 
 _FIRST_WAVE = 4  # rules; each later wave doubles those applied so far
 _BODIES_PER_BLOCK = 2**14
+_ROWS_PER_DIRECTION = 48
 _KEPT_FIRINGS = 2**23  # 270 MB, for the next configuration with the same rules
 _STORED = (torch.int32, torch.int32, torch.int8, torch.float64)  # a search keeps many checkpoints
 
@@ -98,6 +99,10 @@ class TLogic(Forecaster):
         self.trained_until.copy_(training.time[-1] + 1)
         identity = (int(self.key), len(training.time), self.config.shared_work)
         self.set_extra_state(list(training.past.shared("rules", identity, build)))
+
+    def rows_per_call(self) -> int:
+        """The fewer relations there are, the more facts each atom matches, and a row lists."""
+        return min(super().rows_per_call(), _ROWS_PER_DIRECTION * self.graph.directions)
 
     def score_all(self, past: History, src: Tensor, rel: Tensor, time: Tensor) -> Tensor:
         config, facts, size = self.config, past.facts(), self.graph.nodes
