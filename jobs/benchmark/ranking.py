@@ -1,4 +1,4 @@
-"""Times a model from a loaded dataset to its test MRR against all nodes, in CPU seconds on one thread.
+"""Times a model from its data to its test MRR against all nodes, in CPU seconds on one thread.
 
 Run once per size, since the peak memory is the whole process's, PyTorch and loading included. A
 model with weights is not trained, so its MRR means nothing.

@@ -1,9 +1,10 @@
-"""Training steps of DyGLib's models, and whole runs of its own script."""
+"""Training steps and rankings of DyGLib's models, and whole runs of its own script."""
 
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from inspect import signature
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,58 @@ def _call(function: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
     return function(*arguments, **{key: offered[key] for key in offered if key in accepted})
 
 
+class _Model:
+    """An encoder and its head, which know a dataset's first `size` events."""
+
+    def __init__(
+        self,
+        checkout: Path,
+        name: str,
+        config: StreamConfig,
+        dataset: Dataset,
+        device: torch.device,
+        size: int,
+    ) -> None:
+        sys.path.insert(0, str(checkout))
+        utils, loading = import_module("utils.utils"), import_module("utils.DataLoader")
+        events = dataset.events
+        src, dst, ids = events.src[:size] + 1, events.dst[:size] + 1, np.arange(1, size + 1)
+        time = (events.time[:size] - events.time[0]) / dataset.stream.ticks_per_unit
+        edge_features = np.zeros((size + 1, config.edge_width), np.float32)
+        edge_features[1:, : events.features.shape[1]] = events.features[:size]
+        options = {
+            its: getattr(config, ours) for its, ours in _ARGUMENTS.items() if hasattr(config, ours)
+        }
+        module, own_name = MODELS[name]
+        encoder = _call(
+            getattr(import_module(f"models.{module}"), module),
+            np.zeros((dataset.stream.graph.nodes + 1, config.width), np.float32),
+            edge_features,
+            utils.get_neighbor_sampler(loading.Data(src, dst, time, ids, np.zeros(size)), "recent"),
+            model_name=own_name,
+            num_depths=options.get("num_neighbors", 0) + 1,
+            device=str(device),
+            **options,
+        )
+        head = import_module("models.modules").MergeLayer(*[config.width] * 3, 1)
+        self.modules = torch.nn.ModuleList([encoder, head]).to(device)
+        self.events, self.negatives = (src, dst, time, ids), utils.NegativeEdgeSampler(src, dst)
+        self._encoder, self._head, self._options = encoder, head, options
+
+    def chance(
+        self, src: np.ndarray, dst: np.ndarray, time: np.ndarray, ids: np.ndarray | None = None
+    ) -> torch.Tensor:
+        """With their `ids` the pairs are true events, which a memory takes in."""
+        embed = self._encoder.compute_src_dst_node_temporal_embeddings
+        true = ids is not None
+        pair = _call(embed, src, dst, time, edge_ids=ids, edges_are_positive=true, **self._options)
+        return self._head(*pair).sigmoid()
+
+    def detach_memory(self) -> None:
+        if hasattr(self._encoder, "memory_bank"):
+            self._encoder.memory_bank.detach_memory_bank()
+
+
 def trainer(
     checkout: Path,
     name: str,
@@ -87,55 +140,36 @@ def trainer(
 ) -> Callable[[int], None]:
     """A function that runs so many more steps, from batch `first` on. DyGLib's per-batch metrics
     and its reading of the loss are left out, in its favour."""
-    sys.path.insert(0, str(checkout))
-    utils, loading = import_module("utils.utils"), import_module("utils.DataLoader")
-    events, size = dataset.events, dataset.span("train").stop
-    src, dst, ids = events.src[:size] + 1, events.dst[:size] + 1, np.arange(1, size + 1)
-    time = (events.time[:size] - events.time[0]) / dataset.stream.ticks_per_unit
-    edge_features = np.zeros((size + 1, config.edge_width), np.float32)
-    edge_features[1:, : events.features.shape[1]] = events.features[:size]
-    options = {
-        its: getattr(config, ours) for its, ours in _ARGUMENTS.items() if hasattr(config, ours)
-    }
-    module, own_name = MODELS[name]
-    encoder = _call(
-        getattr(import_module(f"models.{module}"), module),
-        np.zeros((dataset.stream.graph.nodes + 1, config.width), np.float32),
-        edge_features,
-        utils.get_neighbor_sampler(loading.Data(src, dst, time, ids, np.zeros(size)), "recent"),
-        model_name=own_name,
-        num_depths=options.get("num_neighbors", 0) + 1,
-        device=str(device),
-        **options,
-    )
-    head = import_module("models.modules").MergeLayer(*[config.width] * 3, 1)
-    optimizer = torch.optim.Adam(
-        torch.nn.ModuleList([encoder, head]).to(device).parameters(), config.lr
-    )
-    sampler = utils.NegativeEdgeSampler(src, dst)
+    size = dataset.span("train").stop
+    model = _Model(checkout, name, config, dataset, device, size)
+    optimizer = torch.optim.Adam(model.modules.parameters(), config.lr)
     starts = iter(range(first * config.batch_size, size, config.batch_size))
 
     def advance(steps: int) -> None:
-        for _ in range(steps):
-            start, losses = next(starts), []
-            batch = slice(start, start + config.batch_size)
-            for true, other in ((False, sampler.sample(len(src[batch]))[1]), (True, dst[batch])):
-                pair = _call(
-                    encoder.compute_src_dst_node_temporal_embeddings,
-                    src[batch],
-                    other,
-                    time[batch],
-                    edge_ids=ids[batch] if true else None,
-                    edges_are_positive=true,
-                    **options,
-                )
-                chance = head(*pair).sigmoid()
-                label = torch.full_like(chance, true)
-                losses.append(torch.nn.functional.binary_cross_entropy(chance, label))
+        for start in islice(starts, steps):
+            src, dst, time, ids = (each[start : start + config.batch_size] for each in model.events)
+            false = model.chance(src, model.negatives.sample(len(src))[1], time)
+            chances = torch.stack([false, model.chance(src, dst, time, ids)])
+            labels = torch.stack([torch.zeros_like(false), torch.ones_like(false)])
             optimizer.zero_grad()
-            torch.stack(losses).mean().backward()
+            torch.nn.functional.binary_cross_entropy(chances, labels).backward()
             optimizer.step()
-            if module == "MemoryModel":
-                encoder.memory_bank.detach_memory_bank()
+            model.detach_memory()
 
     return advance
+
+
+def ranker(
+    checkout: Path, name: str, config: StreamConfig, dataset: Dataset, device: torch.device
+) -> Callable[[int, np.ndarray], None]:
+    """A function that scores an event's source against some nodes, as DyGLib's port to TGB does.
+    The memory is empty, in its favour."""
+    model = _Model(checkout, name, config, dataset, device, len(dataset.events))
+    model.modules.eval()
+
+    @torch.no_grad()
+    def score(event: int, nodes: np.ndarray) -> None:
+        src, _, time, _ = (each[event].repeat(len(nodes)) for each in model.events)
+        model.chance(src, nodes + 1, time).cpu()
+
+    return score

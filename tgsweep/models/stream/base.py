@@ -109,14 +109,24 @@ class EmbeddingModel(StreamModel):
         for block in sources.split(self.rows_per_call()):
             yield self._pair(block, destinations, position.expand(len(block), -1))
 
-    def _pair(self, source: Tensor, destination: Tensor, position: Tensor) -> Tensor:
-        """Finishes the head for [Q, width] sources and their [Q, C] rows of `destination`."""
-        floats = 4 * self.width * (1 + position.shape[1])
-        hidden = (
-            take(destination, others).add_(own[:, None]).relu_()  # [block, C, width]
-            for own, others in zip(_blocks(source, floats), _blocks(position, floats), strict=True)
-        )
-        return concatenate((self.head_out(part).squeeze(-1) for part in hidden), len(source))
+    def _pair(
+        self,
+        source: Tensor,  # [Q, width]
+        destination: Tensor,  # [U, width]
+        position: Tensor,  # [Q, C], rows of `destination`
+        drift: tuple[Tensor, Tensor] | None = None,  # [U, width] slopes, and their [Q, C] factors
+    ) -> Tensor:
+        """Finishes the head, from the two halves of its first layer."""
+
+        def block(own: Tensor, others: Tensor, factors: Tensor | None = None) -> Tensor:
+            hidden = take(destination, others).add_(own[:, None])  # [block, C, width]
+            if drift and factors is not None:
+                hidden.addcmul_(take(drift[0], others), factors[..., None])
+            return self.head_out(hidden.relu_()).squeeze(-1)
+
+        floats = 16 * self.width * (1 + position.shape[1])
+        parts = (_blocks(each, floats) for each in (source, position, *(drift or ())[1:]))
+        return concatenate(map(block, *parts), len(source))
 
 
 def _blocks(rows: Tensor, floats_per_row: int) -> tuple[Tensor, ...]:

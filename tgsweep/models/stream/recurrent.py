@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tgsweep.graph.events import GraphInfo
 from tgsweep.graph.history import History, Neighbors
-from tgsweep.graph.queries import Revealed
+from tgsweep.graph.queries import Queries, Revealed
 from tgsweep.graph.tensors import run_starts, take
 from tgsweep.models.configs import AttentionConfig, StreamConfig
 from tgsweep.models.layers.attention import GraphAttention, TemporalAttention
@@ -82,6 +82,16 @@ class MemoryModel(EmbeddingModel):
         needed, place = distinct(rows, self.memory.size, past.fixed_shapes)
         return take(self.memory.read(needed), place)
 
+    def _sides(
+        self, past: History, queries: Queries, rows: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the sources' half of the head, the distinct states in the candidates' `rows`, and
+        each one's place among them. A state serves every query until its node's next event."""
+        is_source = torch.ones_like(queries.src, dtype=torch.bool)
+        source = self.head_source(self.embed(past, queries.src, queries.time, is_source))
+        needed, place = distinct(rows, self._table.size, past.fixed_shapes)
+        return source, self._table.read(needed), place
+
 
 class AttendingModel(MemoryModel):
     """A memory model with attention over a node's neighbours, each as its memory plus features."""
@@ -128,6 +138,14 @@ class DyRep(AttendingModel):
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
         return self._states(past, self._table.rows(past, nodes))
+
+    def score(self, past: History, queries: Queries) -> Tensor:
+        if self.training or type(self).embed is not DyRep.embed:
+            return super().score(past, queries)
+        source, states, place = self._sides(
+            past, queries, self._table.rows(past, queries.candidates)
+        )
+        return self._pair(source, self.head_destination(states), place)
 
     def _partners(self, past: History, nodes: Tensor, time: Tensor) -> Partners:
         table, recent = self._table, self.attention.sampler(past, nodes)
@@ -179,9 +197,23 @@ class JODIE(MemoryModel):
             self.gaps[role] = torch.stack([mean, spread.where(spread > 1e-6 * mean, 1.0)])
 
     def embed(self, past: History, nodes: Tensor, time: Tensor, is_source: Tensor) -> Tensor:
-        mean, spread = take(self.gaps, is_source.long()).unbind(1)
         rows = self._table.rows(past, nodes)
-        gap = (self.graph.elapsed(time, self._table.updated[rows]) - mean) / spread
+        gap = self._gap(time, rows, take(self.gaps, is_source.long()))
         # No matrix product, which would round the gap in a lower precision.
         drift = torch.addcmul(self.drift.bias, gap[:, None], self.drift.weight.T)
         return self.dropout(self._states(past, rows) * (1 + drift))
+
+    def score(self, past: History, queries: Queries) -> Tensor:
+        """Without dropout, a destination's half of the head is linear in its gap."""
+        if self.training or type(self).embed is not JODIE.embed:
+            return super().score(past, queries)
+        rows = self._table.rows(past, queries.candidates)
+        source, states, place = self._sides(past, queries, rows)
+        at_rest = self.head_destination(states * (1 + self.drift.bias))
+        slope = self.head_destination(states * self.drift.weight.T)
+        gap = self._gap(queries.time[:, None], rows, self.gaps[0])
+        return self._pair(source, at_rest, place, (slope, gap))
+
+    def _gap(self, time: Tensor, rows: Tensor, usual: Tensor) -> Tensor:
+        mean, spread = usual.unbind(-1)
+        return (self.graph.elapsed(time, take(self._table.updated, rows)) - mean) / spread
