@@ -105,11 +105,7 @@ def model(name: str, kind: str, events: int) -> Timings:
     yield timed("an epoch", train)
     if kind in STREAMS:
         yield timed("evaluation", partial(evaluate, EvalSet.build(shard, "val", Negatives())))
-    if (
-        kind not in STREAMS
-        or built.tallies
-        or name in ("recency", "poptrack", "static", "tgn", "signalrank")
-    ):
+    if kind not in STREAMS or built.tallies or name in ("static", "tgn", "signalrank"):
         everyone = EvalSet.build(shard, "test", Negatives(sampler="all"))
         if not built.tallies:  # it scores every node, so more queries as well would be 100 times
             start = shard.spans["test"].start
