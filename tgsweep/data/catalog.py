@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Discriminator, Tag, ValidationInfo
 
 from tgsweep.data.public.known import KNOWN
 from tgsweep.data.public.tgb import edge_lists
-from tgsweep.data.sources import Conversations, FileSource, is_knowledge_graph
+from tgsweep.data.sources import Conversations, FileSource
+from tgsweep.data.split_files import has_split_files
 from tgsweep.data.synthetic.configs import Burst, Degree, Homophily, Periodicity, Recurrence, Shift
 from tgsweep.errors import nearest, unknown
 from tgsweep.settings import Settings
@@ -20,7 +21,7 @@ def is_known(given: object, folder: Path) -> bool:
     if not (isinstance(given, str) and given.lower() in KNOWN):
         return False
     path = folder / given
-    return not (path.is_file() or is_knowledge_graph(path) or edge_lists(path))
+    return not (path.is_file() or has_split_files(path) or edge_lists(path))
 
 
 def _resolve_names(given: Any, info: ValidationInfo) -> Any:

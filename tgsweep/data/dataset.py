@@ -46,6 +46,7 @@ class Stream:
     dated: bool = False  # times were written as dates, and count in seconds since 1970
     undirected: bool = False
     notes: tuple[str, ...] = ()  # how the source was read, for `inspect`
+    cautions: tuple[str, ...] = ()  # what the reader left out, changed or doubted
 
     @cached_property
     def graph(self) -> GraphInfo:

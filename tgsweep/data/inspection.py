@@ -9,11 +9,14 @@ import numpy as np
 from tgsweep.data.dataset import SPLITS, Stream
 from tgsweep.data.loading import on_disk, prepare, read
 from tgsweep.data.sources import FileSource
+from tgsweep.data.tables.columns import shown
 from tgsweep.data.tables.times import Clock
 from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 
 _PERIODS, _SAMPLE = 10, 3
+_DATE_PARTS = [("%m", range(1, 13)), ("%d", range(1, 32))]
+_DATE_PARTS += [("%H", range(24)), ("%M", range(60)), ("%S", range(60))]
 
 
 class Period(NamedTuple):
@@ -119,19 +122,35 @@ def inspect(source: FileSource) -> Inspection:
 
 def cautions(stream: Stream) -> Iterator[str]:
     events = stream.events
+    yield from stream.cautions
     if not (stream.first_destination or stream.undirected or np.isin(events.src, events.dst).any()):
         yield "No source is ever a destination: set `bipartite: true`, or negatives are too easy"
     for side in stream.sides:
         first: dict[str, str] = {}
         twins = ((first.setdefault(label.casefold(), label), label) for label in side)
         if pair := next((pair for pair in twins if pair[0] != pair[1]), None):
-            yield f"Ids that differ in case alone are two nodes, as {pair[0]!r} and {pair[1]!r}"
+            yield f"Ids that differ in case alone are two nodes, as {shown(pair[0])} and {shown(pair[1])}"
             break
-    written = events.time[[0, -1]] // stream.ticks_per_unit
-    if not stream.dated and written[0] >= 1800_01_01 and written[1] <= 2200_12_31:
-        month, day = np.divmod(events.time // stream.ticks_per_unit % 10_000, 100)
-        if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
-            yield 'The times are read as numbers. If they are dates, set `time_format: "%Y%m%d"`'
+    if not stream.dated:
+        yield from _cautions_on_numbers(events.time // stream.ticks_per_unit)
+
+
+def _cautions_on_numbers(time: np.ndarray) -> Iterator[str]:
+    """Point out sorted times that look like dates written without marks, or like unknown ones."""
+    for count in range(1, len(_DATE_PARTS) + 1):  # of the parts after the year
+        parts = list(enumerate(reversed(_DATE_PARTS[:count])))
+        if not 1800 <= time[0] // 100**count <= time[-1] // 100**count <= 2200:
+            continue
+        if all(np.isin(time // 100**at % 100, valid).all() for at, (_, valid) in parts):
+            pattern = "%Y" + "".join(code for code, _ in _DATE_PARTS[:count])
+            yield f'The times are read as numbers. If they are dates, set `time_format: "{pattern}"`'
+    unknown = int(time.searchsorted(0, "right"))
+    if (
+        0 < unknown < len(time)
+        and time[0] >= -1
+        and time[unknown] > 6 * 10**8 > np.ptp(time[unknown:])
+    ):
+        yield f"{unknown:,} events have the time {time[0]}, which among Unix times may mean unknown"
 
 
 def _distinct(keys: np.ndarray) -> int:

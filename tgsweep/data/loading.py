@@ -9,7 +9,8 @@ from tgsweep.data.public.tgb import TGBFolder
 from tgsweep.data.readers.events import read_negatives, read_stream
 from tgsweep.data.readers.features import dyglib_arrays, read_node_features
 from tgsweep.data.readers.knowledge_graphs import read_knowledge_graph
-from tgsweep.data.sources import Conversations, FileSource, is_knowledge_graph
+from tgsweep.data.sources import Conversations, FileSource
+from tgsweep.data.split_files import has_split_files
 from tgsweep.data.splits import hold_out_nodes, split_and_transform
 from tgsweep.data.synthetic import conversations, shifts
 from tgsweep.errors import InputError, about
@@ -31,7 +32,9 @@ def load(source: Source, data_seed: int | None = None, rules: ProtocolRules = ST
         return dataset
     with about(source.name):
         if dataset.stream.graph.relations > 1 or dataset.stream.split_times:
-            raise InputError("`protocol: dyglib` is for plain graphs, without relations or TGB")
+            raise InputError(
+                "`protocol: dyglib` is for plain graphs, without relations or a split of their own"
+            )
         return hold_out_nodes(dataset)
 
 
@@ -42,13 +45,17 @@ def on_disk(source: FileSource) -> FileSource:
 def read(source: FileSource, keep_order: bool = False) -> Stream:
     """Read the events as the source lists them, with any node features."""
     with about(source.path):
-        if is_knowledge_graph(source.path):
+        if source.holds_facts:
             stream = read_knowledge_graph(source)
-        elif source.path.is_dir():
+        elif _is_tgb(source):
             stream = TGBFolder(source.path).stream()
         else:
             stream = read_stream(source, keep_order)
     return with_node_features(source, stream)
+
+
+def _is_tgb(source: FileSource) -> bool:
+    return source.path.is_dir() and not has_split_files(source.path)
 
 
 def with_node_features(source: FileSource, stream: Stream) -> Stream:
@@ -70,7 +77,7 @@ def prepare(source: FileSource, stream: Stream, keep_order: bool = False) -> Dat
             stream = replace(stream, undirected=True).in_both_directions()
         dataset = split_and_transform(stream, source, keep_order)
         as_shipped = source.negatives is None and source.split is None and not source.transformed
-        if as_shipped and source.path.is_dir() and not is_knowledge_graph(source.path):
+        if as_shipped and _is_tgb(source):
             return TGBFolder(source.path).with_negatives(dataset)
     if source.negatives is None:
         return dataset

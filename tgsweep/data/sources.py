@@ -1,6 +1,5 @@
 """Settings that describe a dataset in a config. The `loading` module acts on them."""
 
-import re
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,24 +19,13 @@ from pydantic import (
 
 from tgsweep.data.public.known import KNOWN
 from tgsweep.data.public.tgb import TGB_NAMES, edge_lists
+from tgsweep.data.split_files import is_knowledge_graph
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.reading import matching
 from tgsweep.errors import nearest, unknown
 from tgsweep.settings import AnyNumber, Name, Seeds, Settings
 
 MAX_GENERATED = 100_000_000
-SPLIT_FILES = (("train",), ("valid", "val", "validation", "dev"), ("test",))
-
-
-def files_named(folder: Path, stems: tuple[str, ...]) -> list[Path]:
-    """The folder's text tables that have one of these stems, in any letter case."""
-    name = re.compile(rf"({'|'.join(stems)})(\.(txt|tsv|csv))?(\.gz)?", re.IGNORECASE)
-    return sorted(file for file in folder.glob("*") if name.fullmatch(file.name) and file.is_file())
-
-
-def is_knowledge_graph(path: Path) -> bool:
-    """Whether the path is a folder with a train file. A TGB folder that has one does not count."""
-    return bool(files_named(path, SPLIT_FILES[0])) and not edge_lists(path)
 
 
 def _existing(path: Path, info: ValidationInfo) -> Path:
@@ -145,7 +133,9 @@ class FileSource(DatasetConfig):
     table: Annotated[InMemory, PlainValidator(InMemory.of)] | None = Field(None, exclude=True)
     path: Path  # only a name, for a known dataset or a table
     columns: Columns = Columns()
-    time_format: str | None = None  # as for strptime
+    time_format: str | None = None  # as for strptime, or "unix"
+    first_year: Annotated[int, Field(ge=1700, le=2100)] | None = None  # for years of two digits
+    skip_incomplete: bool = False  # leaves out rows that lack an id or a time
     bipartite: bool | None = None  # by default these three are what the format says
     undirected: bool | None = None
     features: AnyNumber[Column] | None = None
@@ -164,7 +154,13 @@ class FileSource(DatasetConfig):
         if given is not None:
             return given
         path = None if info.data.get("known") else info.data.get("path")
-        return path is not None and is_knowledge_graph(path)
+        columns = info.data.get("columns", Columns())
+        return path is not None and is_knowledge_graph(path, columns.model_dump())
+
+    @property
+    def holds_facts(self) -> bool:
+        """Whether the path is a knowledge graph's folder."""
+        return is_knowledge_graph(self.path, self.columns.model_dump())
 
     @property
     def asked_both_ways(self) -> bool:
@@ -194,9 +190,10 @@ class FileSource(DatasetConfig):
     def _options_apply(self) -> Self:
         if self.negatives and (self.discretise is not None or self.flatten):
             raise ValueError("given negatives have times, so these cannot be coarsened")
-        if self.bipartite and (self.inverse or is_knowledge_graph(self.path)):
+        if self.bipartite and (self.inverse or self.holds_facts):
             raise ValueError(
-                "in a knowledge graph, or with inverses, any node may be a destination"
+                "in a knowledge graph, or with inverses, any node may be a destination. "
+                "If the files hold users and items, give their `columns`"
             )
         if self.undirected and (self.bipartite or self.inverse):
             raise ValueError("an undirected graph has no two sides, and no inverse relations")

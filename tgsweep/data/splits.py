@@ -58,6 +58,12 @@ def _first_rows(stream: Stream, time: np.ndarray, rule: SplitRule) -> list[int]:
     if rule.by == "events":  # t <= the interpolated quantile, without its rounding error
         last = [time[int(share * (len(time) - 1))] for share in shares]
         rows = np.searchsorted(time, last, "right")
+        if not rows[0] < rows[1] < len(time):  # few timestamps: each split gets at least one
+            starts = np.unique(time, return_index=True)[1]
+            if len(starts) >= 3:
+                val, test = starts.searchsorted(rows)
+                test = np.clip(test, 2, len(starts) - 1)
+                rows = starts[[min(val, test - 1), test]]
     elif rule.by == "steps":
         steps = time if rule.step is None else _steps(stream, rule.step)
         starts = np.unique(steps, return_index=True)[1]

@@ -65,7 +65,7 @@ class TGBFolder:
     def __init__(self, folder: Path) -> None:
         if not (files := edge_lists(folder)):
             raise InputError(
-                "a folder must be a knowledge graph, with train.txt, valid.txt and test.txt, "
+                "a folder must be a knowledge graph or a stream, with train and test files, "
                 "or a TGB dataset, with a <name>_edgelist.csv. For other files in a folder, give "
                 "a glob, as in 'parts/*.csv'"
             )

@@ -1,29 +1,52 @@
 """Reading a stream, and any fixed negatives, from a user's tables."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Dataset, Ragged, Stream
 from tgsweep.data.readers.features import dyglib_arrays, rows_of_array
 from tgsweep.data.sources import FileSource
+from tgsweep.data.split_files import given_split, has_split_files, split_files
 from tgsweep.data.tables.column_roles import ColumnSpec
-from tgsweep.data.tables.columns import number
-from tgsweep.data.tables.reading import read_table
-from tgsweep.data.tables.times import parse_times
+from tgsweep.data.tables.columns import Column, number, shown
+from tgsweep.data.tables.reading import Table, read_files, read_table
+from tgsweep.data.tables.times import Times, parse_times
 from tgsweep.errors import InputError, about
 from tgsweep.graph.events import Events
+
+_AFTER_ADDRESS = r"""(@[^\s;,<>"']+>?)\s*[;,][\s;,]*"""
+
+
+def read_events(source: FileSource, facts: bool, array: Path | None = None) -> Table:
+    """Read the source's table or split files. With an `array`, each event names its row in it."""
+    related = source.columns.rel is not None
+    roles = ("src", "rel", "dst", "time") if facts else ("src", "dst", "time", *["rel"] * related)
+    wanted = {role: getattr(source.columns, role) for role in roles}
+    wanted |= {"feature row": "idx"} if array else {}
+    spec = ColumnSpec(wanted, source.bipartite, facts, source.features, (), source.skip_incomplete)
+    if has_split_files(source.path):
+        return read_files(split_files(source.path), spec)
+    return read_table(source.table or source.path, spec)
+
+
+def read_times(
+    source: FileSource, column: Column, facts: bool
+) -> tuple[Times, tuple[int, int] | None, list[str]]:
+    """Return the times, the split of a folder's files unless another is set, and cautions."""
+    times = parse_times(column, source.time_format, source.first_year)
+    if not has_split_files(source.path) or (source.split and source.split.by != "given"):
+        return times, None, []
+    return times, *given_split(column, times.ticks, facts)
 
 
 def read_stream(source: FileSource, keep_order: bool = False, facts: bool = False) -> Stream:
     """Read a table of events. With `facts`, the columns are as in a knowledge graph's files."""
-    related = facts or source.columns.rel is not None
-    roles = ("src", "rel", "dst", "time") if facts else ("src", "dst", "time", *["rel"] * related)
-    wanted = {role: getattr(source.columns, role) for role in roles}
     array = dyglib_arrays(source.path)[0] if source.features is None else None
-    wanted |= {"feature row": "idx"} if array else {}
-    spec = ColumnSpec(wanted, source.bipartite, facts, source.features)
-    table = read_table(source.table or source.path, spec)
+    table = read_events(source, facts, array)
+    table = table if facts else _one_row_per_recipient(table)
     columns, features, notes = table.columns, table.features, [table.description]
     declared = table.layout.declared
     if declared and (source.bipartite or source.undirected or getattr(source, declared) is False):
@@ -34,7 +57,7 @@ def read_stream(source: FileSource, keep_order: bool = False, facts: bool = Fals
             features = rows_of_array(array, columns["feature row"].values)
         notes.append(f"{features.shape[1]} edge features from {array.name}")
     # Each column is dropped once it is parsed, as a large file's text outweighs its numbers.
-    time, ticks_per_unit, dated = parse_times(columns.pop("time"), source.time_format)
+    times, split_times, cautions = read_times(source, columns.pop("time"), facts)
     if source.bipartite or declared == "bipartite":
         sources, (src,) = number(columns.pop("src"))
         destinations, (dst,) = number(columns.pop("dst"))
@@ -42,17 +65,39 @@ def read_stream(source: FileSource, keep_order: bool = False, facts: bool = Fals
     else:
         labels, (src, dst) = number(columns.pop("src"), columns.pop("dst"))
         first_destination = 0
-    relations, (rel,) = number(columns["rel"]) if related else ([""], [None])
+    relations, (rel,) = number(columns["rel"]) if "rel" in columns else ([""], [None])
     return Stream(
-        Events.from_rows(src, dst + first_destination, time, rel, features, keep_order),
+        Events.from_rows(src, dst + first_destination, times.ticks, rel, features, keep_order),
         labels,
         tuple(relations),
         first_destination,
-        ticks_per_unit,
-        dated=dated,
+        times.per_unit,
+        split_times=split_times,
+        dated=times.dated,
         undirected=bool(source.undirected or declared == "undirected"),
         notes=tuple(notes),
+        cautions=(*table.cautions, *cautions),
     )
+
+
+def _one_row_per_recipient(table: Table) -> Table:
+    """Make an event for each address in a destination such as `ann@a.org; bob@b.org`."""
+    column = table.columns["dst"]
+    if not (column.holds(b"@") and column.holds(b";", b",")):
+        return table
+    marked = pc.replace_substring_regex(column.values, _AFTER_ADDRESS, "\\1\x1f")
+    lists = pc.split_pattern(pc.utf8_rtrim(marked, "\x1f"), "\x1f")
+    counts = pc.list_value_length(lists).to_numpy()
+    if not (several := counts > 1).any():
+        return table
+    columns = {role: each.repeated(counts) for role, each in table.columns.items()}
+    columns["dst"] = replace(columns["dst"], values=pc.list_flatten(lists))
+    caution = (
+        f"The dst cell lists several addresses in {several.sum():,} rows, from "
+        f"{column.where(several.argmax())}. Each address is an event of its own"
+    )
+    features = table.features.repeat(counts, 0)
+    return replace(table, columns=columns, features=features, cautions=(*table.cautions, caution))
 
 
 def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
@@ -60,7 +105,7 @@ def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
     stream, first = dataset.stream, dataset.stream.first_destination
     spec = ColumnSpec(dict.fromkeys(("src", "time", "negative")), bool(first))
     columns, absent = read_table(path, spec).columns, "is no such node of the dataset"
-    ticks, per_unit, _ = parse_times(columns["time"], source.time_format)
+    ticks, per_unit, _ = parse_times(columns["time"], source.time_format, source.first_year)
     finest = max(per_unit, stream.ticks_per_unit)
     src = columns["src"].ids_among(stream.labels[: first or None], absent)
     negative = columns["negative"].ids_among(stream.labels[first:], absent) + first
@@ -78,7 +123,7 @@ def read_negatives(source: FileSource, path: Path, dataset: Dataset) -> Ragged:
         time = asked_time[row] / stream.ticks_per_unit
         raise InputError(
             f"no negatives for {missing.sum():,} validation and test events, the first from "
-            f"{stream.labels[asked_src[row]]!r} at time {time:.15g}"
+            f"{shown(stream.labels[asked_src[row]])} at time {time:.15g}"
         )
     offsets = np.r_[0, np.cumsum(stop - start)]
     position = np.arange(offsets[-1]) + np.repeat(start - offsets[:-1], stop - start)

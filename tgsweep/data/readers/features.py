@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Stream
 from tgsweep.data.tables.column_roles import ColumnSpec
+from tgsweep.data.tables.columns import find_labels, shown
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.reading import read_table
 from tgsweep.errors import InputError, about
@@ -37,7 +38,7 @@ def rows_of_array(path: Path, rows: pa.ChunkedArray | pa.Array) -> np.ndarray:
     places = np.asarray(pc.if_else(whole, rows, "-1").cast(pa.float64())).astype(np.int64)
     if (outside := (places < 0) | (places >= len(array))).any():
         row = rows[outside.argmax()].as_py()
-        raise InputError(f"it has {len(array):,} rows, and none for {row!r}")
+        raise InputError(f"it has {len(array):,} rows, and none for {shown(row)}")
     with np.errstate(over="ignore"):
         numbers = array[places].astype(np.float32).reshape(len(places), -1) + 0  # -0 is 0
     if (bad := ~np.isfinite(numbers).all(1)).any():
@@ -56,7 +57,7 @@ def read_node_features(
     if len(origins) < len(sides):
         for shared in sorted(set(sides[0]) & set(sides[1]))[:1]:
             raise InputError(
-                f"{shared!r} is both a source and a destination, so give a file for each side, "
+                f"{shown(shared)} is both a source and a destination, so give a file for each side, "
                 "as in `node_features: [users.csv, items.csv]`"
             )
         sides = [stream.labels]
@@ -81,10 +82,10 @@ def _features_of(origin: Path | InMemory, labels: pa.Array) -> tuple[np.ndarray,
     listed = table.columns["node"]
     if (repeat := listed.first_repeat()) is not None:
         raise listed.error(repeat, "is listed twice")
-    rows = pc.index_in(labels, listed.values.combine_chunks())
+    rows = find_labels(labels, listed.values.combine_chunks())
     if rows.null_count:
         first = labels.filter(rows.is_null())[0].as_py()
-        raise InputError(f"{rows.null_count:,} nodes have no row, the first of them {first!r}")
+        raise InputError(f"{rows.null_count:,} nodes have no row, the first of them {shown(first)}")
     unused = len(listed.places) - len(labels)
     note = f"; {unused:,} rows are for nodes in no event" * bool(unused)
     return table.features[rows.to_numpy()], table.description + note

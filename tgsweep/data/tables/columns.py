@@ -1,8 +1,10 @@
 """Columns of a user's table, which keep the file and line of each value for error messages."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -12,6 +14,9 @@ import pyarrow.compute as pc
 from tgsweep.errors import InputError
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+MISSING = ("", *r"NA N/A n/a #N/A <NA> NaN nan NaT null NULL None \N".split())
+_WHOLE = r"^(-?\d+(\.0*)?|\d(\.\d+)?[eE]\+\d\d?)$"  # as pandas, R and NumPy write 5
+_SHOWN_CHARACTERS, _SHOWN_ITEMS = 60, 12
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,23 @@ class Column:
         return cls(values, places, parts[0].unit, tuple(zip(names, stops, strict=True)))
 
     def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.where(row)}: {shown(self.values[row].as_py())} {problem}")
+
+    def where(self, row: int) -> str:
         file = next((f"{name}: " for name, stop in self.files if row < stop), "")
-        value = self.values[row].as_py()
-        return InputError(f"{file}{self.unit} {self.places[row]}: {value!r} {problem}")
+        return f"{file}{self.unit} {self.places[row]}"
+
+    def holds(self, *characters: bytes) -> bool:
+        """Whether any value may hold one of these. Searching the text's memory is many times
+        faster than searching each value."""
+        texts = (bytes(chunk.buffers()[2] or b"") for chunk in self.values.chunks)
+        return any(each in text for text in texts for each in characters)
+
+    def repeated(self, counts: np.ndarray) -> Self:
+        """Repeat each value as often as `counts` says."""
+        rows, stops = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts)
+        files = tuple((name, int(stops[stop - 1])) for name, stop in self.files)
+        return replace(self, values=self.values.take(rows), places=self.places[rows], files=files)
 
     def with_decimal_points(self) -> pa.ChunkedArray:
         """Rewrite 1,5 as 1.5, unless every comma could be a thousands mark, as in 1,234."""
@@ -71,10 +90,35 @@ class Column:
         return int(repeated.argmax()) if repeated.any() else None
 
     def ids_among(self, labels: Sequence[str] | np.ndarray, problem: str) -> np.ndarray:
-        ids = pc.index_in(self.values, pa.array(labels, pa.string()))
+        ids = find_labels(self.values, pa.array(labels, pa.string()))
         if ids.null_count:
             raise self.error(ids.is_null().to_numpy().argmax(), problem)
         return ids.to_numpy().astype(np.int64)
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it, which is short whatever the file holds."""
+    text = repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
+
+
+def listed(values: Sequence[str]) -> str:
+    more = f" and {len(values) - _SHOWN_ITEMS:,} more" * (len(values) > _SHOWN_ITEMS)
+    cut = (value if len(value) <= 30 else f"{value[:27]}..." for value in values[:_SHOWN_ITEMS])
+    return ", ".join(map(shown, cut)) + more
+
+
+def is_number(text: str) -> bool:
+    return bool(re.match(NUMBER, text))
+
+
+def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as a CSV would have it. A list of names, such as recipients, is joined."""
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us"), safe=False)
+    elif pa.types.is_list(values.type) and pa.types.is_string(values.type.value_type):
+        values = pc.binary_join(values, "; ")
+    return values.cast(pa.string()).fill_null("")
 
 
 def as_labels(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -88,9 +132,35 @@ def number(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
     with ThreadPoolExecutor() as threads:  # Arrow hashes without the GIL
         jobs = threads.map(lambda each: each.values.dictionary_encode().combine_chunks(), columns)
         encoded = list(jobs)
-    labels = pc.unique(pa.chunked_array([each.dictionary for each in encoded])).sort()
+    labels = pc.unique(pa.chunked_array([each.dictionary for each in encoded]))
+    plain = _as_integers(labels)
+    if plain is not labels and len(merged := pc.unique(plain)) < len(labels):  # 5 and 5.0
+        labels = merged
+    labels = labels.sort()
     ids = [
-        pc.index_in(each.dictionary, labels).to_numpy().astype(np.int64)[each.indices.to_numpy()]
+        find_labels(each.dictionary, labels).to_numpy().astype(np.int64)[each.indices.to_numpy()]
         for each in encoded
     ]
     return labels.to_numpy(zero_copy_only=False), ids
+
+
+def find_labels(values: pa.Array | pa.ChunkedArray, labels: pa.Array) -> pa.Array | pa.ChunkedArray:
+    """Each value's place among the labels, or null. Among whole numbers, 5.0 finds 5."""
+    places = pc.index_in(values, labels)
+    if not places.null_count:
+        return places
+    return pc.coalesce(places, pc.index_in(_as_integers(values), _as_integers(labels)))
+
+
+def _as_integers(labels: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Spell 5.0 as 5 and 1e+05 as 100000, if every label is a whole number."""
+    if not pc.all(pc.match_substring_regex(labels[:100], _WHOLE)).as_py():
+        return labels
+    if pc.all(pc.ascii_is_decimal(labels)).as_py():
+        return labels
+    if not pc.all(pc.match_substring_regex(labels, _WHOLE)).as_py():
+        return labels
+    distinct = pc.unique(labels)
+    written = [f"{Decimal(each):f}" if "+" in each else each for each in distinct.to_pylist()]
+    plain = pc.replace_substring_regex(pa.array(written), r"\.0*$", "")
+    return plain.take(pc.index_in(labels, distinct))
