@@ -1,7 +1,9 @@
 """Statistics and warnings about a dataset, so that a misread file shows before training."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from tgsweep.errors import InputError
 from tgsweep.graph.events import Events
 
 _PERIODS, _SAMPLE = 10, 3
+_LIST_MARK = re.compile("[;,|]")
 _DATE_PARTS = [("%m", range(1, 13)), ("%d", range(1, 32))]
 _DATE_PARTS += [("%H", range(24)), ("%M", range(60)), ("%S", range(60))]
 
@@ -125,14 +128,25 @@ def cautions(stream: Stream) -> Iterator[str]:
     yield from stream.cautions
     if not (stream.first_destination or stream.undirected or np.isin(events.src, events.dst).any()):
         yield "No source is ever a destination: set `bipartite: true`, or negatives are too easy"
-    for side in stream.sides:
-        first: dict[str, str] = {}
-        twins = ((first.setdefault(label.casefold(), label), label) for label in side)
-        if pair := next((pair for pair in twins if pair[0] != pair[1]), None):
-            yield f"Ids that differ in case alone are two nodes, as {shown(pair[0])} and {shown(pair[1])}"
-            break
+    yield from islice((each for side in stream.sides for each in _cautions_on_ids(side)), 1)
     if not stream.dated:
         yield from _cautions_on_numbers(events.time // stream.ticks_per_unit)
+
+
+def _cautions_on_ids(labels: np.ndarray) -> Iterator[str]:
+    """Point out two ids that are probably one node, and one id that is probably several."""
+    first: dict[str, str] = {}
+    for label in labels:
+        address = (
+            label[label.rfind("<") + 1 : -1] if label.endswith(">") and "@" in label else label
+        )
+        if (other := first.setdefault(address.casefold(), label)) != label:
+            what = "case" if other.casefold() == label.casefold() else "the name before an address"
+            pair = f"{shown(other)} and {shown(label)}"
+            yield f"Ids that differ in {what} alone are two nodes, as {pair}"
+    for label in filter(_LIST_MARK.search, labels):
+        if all(part.strip(" []'").casefold() in first for part in _LIST_MARK.split(label)):
+            yield f"{shown(label)} is one node, though it looks like a list. Give each id a row"
 
 
 def _cautions_on_numbers(time: np.ndarray) -> Iterator[str]:
@@ -143,7 +157,8 @@ def _cautions_on_numbers(time: np.ndarray) -> Iterator[str]:
             continue
         if all(np.isin(time // 100**at % 100, valid).all() for at, (_, valid) in parts):
             pattern = "%Y" + "".join(code for code, _ in _DATE_PARTS[:count])
-            yield f'The times are read as numbers. If they are dates, set `time_format: "{pattern}"`'
+            advice = f'If they are dates, set `time_format: "{pattern}"`'
+            yield f"The times are read as numbers. {advice}"
     unknown = int(time.searchsorted(0, "right"))
     if (
         0 < unknown < len(time)

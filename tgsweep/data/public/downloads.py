@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 
 from tgsweep.data.public.known import KNOWN, Known
 from tgsweep.data.public.tgb import edge_lists
+from tgsweep.data.tables.compressed import File, require_within_limit
 from tgsweep.errors import InputError
 
 DATA_FOLDER = "TGSWEEP_DATA"
@@ -101,6 +102,8 @@ def _download(name: str, archive: Path | None = None) -> Path:
 def _unpack(archive: Path, folder: Path) -> None:
     """Extract the data files by their base names, so that none lands outside the folder."""
     with zipfile.ZipFile(archive) as members:
+        size = sum(member.file_size for member in members.infolist())
+        require_within_limit(size, archive.stat().st_size)
         for member in members.infolist():
             name = Path(member.filename).name
             if name.endswith((".csv", ".pkl")) and not name.startswith("."):
@@ -118,6 +121,8 @@ def _check(known: Known, folder: Path) -> None:
         record = json.loads((folder / _RECORD).read_bytes())
         expected = {folder / name: checksum for name, checksum in record.items()}
     for file, checksum in expected.items():
+        if file.suffix == ".gz":
+            File.at(file).count_lines()  # for the limit on unpacking
         if checksum and _sha256(file) != checksum:
             raise ValueError(f"the SHA-256 of {file.name} is not {checksum}")
         if known.lines and not checksum:

@@ -11,7 +11,7 @@ from tgsweep.data.readers.features import dyglib_arrays, rows_of_array
 from tgsweep.data.sources import FileSource
 from tgsweep.data.split_files import given_split, has_split_files, split_files
 from tgsweep.data.tables.column_roles import ColumnSpec
-from tgsweep.data.tables.columns import Column, number, shown
+from tgsweep.data.tables.columns import LIST_SEPARATOR, Column, number, shown
 from tgsweep.data.tables.reading import Table, read_files, read_table
 from tgsweep.data.tables.times import Times, parse_times
 from tgsweep.errors import InputError, about
@@ -81,20 +81,24 @@ def read_stream(source: FileSource, keep_order: bool = False, facts: bool = Fals
 
 
 def _one_row_per_recipient(table: Table) -> Table:
-    """Make an event for each address in a destination such as `ann@a.org; bob@b.org`."""
+    """Make an event for each destination in a list, or in `ann@a.org; bob@b.org`."""
     column = table.columns["dst"]
-    if not (column.holds(b"@") and column.holds(b";", b",")):
+    values = column.values
+    if column.holds("@") and column.holds(";,"):
+        as_python = pc.match_substring_regex(values, r"^\[.*@.*\]$")  # ['a@b', 'c@d']
+        values = pc.if_else(as_python, pc.replace_substring_regex(values, "[][']", ""), values)
+        values = pc.replace_substring_regex(values, _AFTER_ADDRESS, rf"\1{LIST_SEPARATOR}")
+    elif not column.holds(LIST_SEPARATOR):
         return table
-    marked = pc.replace_substring_regex(column.values, _AFTER_ADDRESS, "\\1\x1f")
-    lists = pc.split_pattern(pc.utf8_rtrim(marked, "\x1f"), "\x1f")
+    lists = pc.split_pattern(pc.utf8_rtrim(values, LIST_SEPARATOR), LIST_SEPARATOR)
     counts = pc.list_value_length(lists).to_numpy()
     if not (several := counts > 1).any():
         return table
     columns = {role: each.repeated(counts) for role, each in table.columns.items()}
     columns["dst"] = replace(columns["dst"], values=pc.list_flatten(lists))
     caution = (
-        f"The dst cell lists several addresses in {several.sum():,} rows, from "
-        f"{column.where(several.argmax())}. Each address is an event of its own"
+        f"The dst cell lists several addresses or ids in {several.sum():,} rows, from "
+        f"{column.where(several.argmax())}. Each is an event of its own"
     )
     features = table.features.repeat(counts, 0)
     return replace(table, columns=columns, features=features, cautions=(*table.cautions, caution))

@@ -57,8 +57,8 @@ def read_node_features(
     if len(origins) < len(sides):
         for shared in sorted(set(sides[0]) & set(sides[1]))[:1]:
             raise InputError(
-                f"{shown(shared)} is both a source and a destination, so give a file for each side, "
-                "as in `node_features: [users.csv, items.csv]`"
+                f"{shown(shared)} is both a source and a destination, so give a file for each "
+                "side, as in `node_features: [users.csv, items.csv]`"
             )
         sides = [stream.labels]
     blocks, notes = [], []

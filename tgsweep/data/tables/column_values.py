@@ -23,9 +23,9 @@ _SAMPLE = 50_000  # rows, spread over the table
 _FACTS = {"src": 0, "rel": 1, "dst": 2, "time": 3}
 _TIME_FIRST = {"src": 1, "dst": 2, "time": 0}
 _HINTS = {
-    "src": re.compile(r"^(src|source|from|send|caller|user)"),
-    "dst": re.compile(r"^(dst|dest|target|to(?!tal|pic|ken)|rec[ei][ip]|callee|item)"),
-    "time": re.compile(r"time|date|created|sent$|when|year|day|month|week|epoch|step|snapshot"),
+    "src": re.compile(r"^(src|source|from|send|caller)"),
+    "dst": re.compile(r"^(dst|dest|target|to(?!tal|pic|ken)|rec[ei][ip]|callee)"),
+    "time": re.compile(r"time|date|created|sent$|when|year|epoch|step|snapshot"),
     "amount": re.compile(r"weight|rating|score|amount|value|price|count$|duration|stars|label"),
 }
 
@@ -71,10 +71,11 @@ class Profile(NamedTuple):
 
     @property
     def rating(self) -> bool:
-        """Whether the values are on a short scale that does not count from 0, as ids do."""
+        """Whether the values are unordered, and stars up to 5 or signed votes up to 10."""
         if self.numbers is None or self.in_order:
             return False
-        return bool(np.abs(self.numbers).max() <= 10 and self.numbers.min() != 0)
+        low, high = self.numbers.min(), self.numbers.max()
+        return bool(0 < low <= high <= 5 or -10 <= low < 0 < high <= 10)
 
     @property
     def row_number(self) -> bool:
@@ -124,7 +125,8 @@ def _usual_order(
         if layout.width < len(_FACTS):
             return None
         rel, dst = (found.get(_FACTS[role]) for role in ("rel", "dst"))
-        if rel and dst and not known and dst.rating and len(rel.distinct) > len(dst.distinct):
+        few = dst and dst.numbers is not None and 3 * len(dst.distinct) <= dst.rows
+        if few and rel and dst and not known and len(rel.distinct) > len(dst.distinct):
             raise InputError(
                 "the third column looks like a rating or a weight, not an object. For events, set "
                 "`columns: {src: 0, dst: 1, time: 3}`, with `bipartite: true` for users and items. "
@@ -169,11 +171,11 @@ def _time_is_first(
     if third.in_order or (third.unix and not second.unix):
         return False
     # The two ends of an edge draw on the same ids, and the times do not.
-    ends = not bipartite and second.shared(third) > max(0.3, 2 * first.shared(second))
+    ends = second.shared(third) > max(0.3, 2 * first.shared(second))
     apart = len(first.distinct & (second.distinct | third.distinct)) < len(first.distinct) / 2
-    if ends and apart and (first.in_order or unix):
+    if ends and apart and not bipartite and (first.in_order or unix):
         return True
-    if may_be_last and (unix or (ends and (apart or first.in_order))):
+    if may_be_last and (unix or (ends and (first.in_order or (apart and not bipartite)))):
         raise InputError(
             "cannot tell whether the time is the first column or the last. Set "
             "`columns: {time: 0, src: 1, dst: 2}` or `columns: {src: 0, dst: 1, time: 2}`"
@@ -182,10 +184,14 @@ def _time_is_first(
 
 
 def _doubt(first: Profile, time: Profile) -> str | None:
-    if time.rating and len(time.distinct) > 1:
-        return "it looks like a rating or a weight. If it is the time, set `columns: {time: 2}`"
+    """Why the third of three columns may be no time. Refuse one that looks like a rating."""
+    advice = "If it is the time, set `columns: {time: 2}`"
+    if time.rating and 1 < len(time.distinct) <= time.rows / 3:
+        raise InputError(f"the third column looks like a rating, so there is no time. {advice}")
     if first.in_order and not (time.in_order or time.unix or time.dated):
         return "only the first is in order. If that is the time, set `columns: {time: 0}`"
+    if time.numbers is not None and not time.in_order and np.abs(time.numbers).max() < 1000:
+        return f"its values are small and in no order, as weights are. {advice}"
     return None
 
 
@@ -222,18 +228,22 @@ def _unclear(
 
     def spelled(place: int) -> str:
         name = layout.names[place] if layout.names else ""
-        plain = re.fullmatch(r"(?!(?i:null|true|false)$)[A-Za-z]\w{0,39}", name, re.ASCII)
+        plain = re.fullmatch(r"(?!(?i:null|true|false)$)[A-Za-z][\w.]{0,39}", name, re.ASCII)
         return name if plain and layout.names.count(name) == 1 else str(place)
 
     roles = [role for role in ("src", "rel", "dst", "time", "negative") if role in guess]
     example = ", ".join(f"{role}: {spelled(guess[role])}" for role in roles)
     hint = ""
     if "dst" in guess and "rel" not in guess and not spec.bipartite and "src" in missing:
-        rated = any(each.rating for at, each in found.items() if at not in guess.values())
         src, dst = (found.get(guess[role]) for role in ("src", "dst"))
-        if users or (src and dst and src.shared(dst) < (0.7 if rated else 0.1)):
+        if users or (src and dst and _may_be_two_sides(src, dst)):
             hint = ", with `bipartite: true` if they are users and items"
     return InputError(f"{problem}. Going by the values, set `columns: {{{example}}}`{hint}")
+
+
+def _may_be_two_sides(src: Profile, dst: Profile) -> bool:
+    """Users and items share no names, but they are often numbered alike."""
+    return not src.hints("src") and src.shared(dst) < (0.1 if src.numbers is None else 0.7)
 
 
 def _likeliest(
@@ -253,8 +263,9 @@ def _likeliest(
 
     def as_time(column: Profile) -> float:
         named = column.hints("time") and column.numbers is not None
-        evidence = 2 * column.dated + 2 * column.unix + named
-        return evidence and evidence + column.hints("time") + column.in_order / 2
+        evidence = max(4 * (column.dated or column.unix), named)
+        fineness = len(column.distinct) / max(1, column.rows)
+        return evidence and evidence + fineness + (column.hints("time") + column.in_order) / 2
 
     def as_ends(pair: tuple[int, int]) -> tuple[float, ...]:
         src, dst = found[pair[0]], found[pair[1]]

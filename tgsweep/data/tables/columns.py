@@ -15,6 +15,8 @@ from tgsweep.errors import InputError
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 MISSING = ("", *r"NA N/A n/a #N/A <NA> NaN nan NaT null NULL None \N".split())
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+LIST_SEPARATOR = "\x1f"  # between the destinations of one row
 _WHOLE = r"^(-?\d+(\.0*)?|\d(\.\d+)?[eE]\+\d\d?)$"  # as pandas, R and NumPy write 5
 _SHOWN_CHARACTERS, _SHOWN_ITEMS = 60, 12
 
@@ -42,11 +44,11 @@ class Column:
         file = next((f"{name}: " for name, stop in self.files if row < stop), "")
         return f"{file}{self.unit} {self.places[row]}"
 
-    def holds(self, *characters: bytes) -> bool:
+    def holds(self, characters: str) -> bool:
         """Whether any value may hold one of these. Searching the text's memory is many times
         faster than searching each value."""
         texts = (bytes(chunk.buffers()[2] or b"") for chunk in self.values.chunks)
-        return any(each in text for text in texts for each in characters)
+        return any(each in text for text in texts for each in characters.encode())
 
     def repeated(self, counts: np.ndarray) -> Self:
         """Repeat each value as often as `counts` says."""
@@ -66,7 +68,7 @@ class Column:
     def numbers(self, name: str) -> np.ndarray:  # [rows, width] float32
         """Parse a feature. A column of lists, such as embeddings, gives several numbers a row."""
         values, width = self.values, 1
-        if isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        if isinstance(values.type, LISTS):
             widths = pc.list_value_length(values).fill_null(-1).to_numpy()
             if (uneven := widths != (width := max(0, int(widths[0])))).any():
                 raise self.error(uneven.argmax(), f"in {name} is not a list of {width} numbers")
@@ -113,11 +115,9 @@ def is_number(text: str) -> bool:
 
 
 def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A column as a CSV would have it. A list of names, such as recipients, is joined."""
+    """A column as a CSV would have it."""
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp("us"), safe=False)
-    elif pa.types.is_list(values.type) and pa.types.is_string(values.type.value_type):
-        values = pc.binary_join(values, "; ")
     return values.cast(pa.string()).fill_null("")
 
 

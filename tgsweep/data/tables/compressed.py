@@ -3,20 +3,21 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Self
 
+import numpy as np
 import pyarrow as pa
 
 from tgsweep.data.tables.columns import listed
 from tgsweep.errors import InputError
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-ARCHIVES = (".zip", *WORKBOOKS)  # a path may go on into one of these, to a file or a sheet
-COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")  # which Arrow unpacks
+WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+_ARCHIVES = (".zip", *WORKBOOKS)  # a path may go on into one of these, to a file or a sheet
+_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")  # which Arrow unpacks
 _ALWAYS_ALLOWED, _MAX_RATIO, _MAX_BYTES = 200 * 10**6, 100, 20 * 10**9
 _NO_DATA = re.compile(r"(^|/)(\.|__MACOSX/|readme|licen[cs]e)|/$", re.IGNORECASE)
 
@@ -36,7 +37,7 @@ class File:
             member = _member(path, member)
             opener = partial(_open_member, path, member)
             return cls(opener, PurePosixPath(member).suffix.lower(), stored)
-        if suffix in COMPRESSED:
+        if suffix in _COMPRESSED:
             suffix = path.with_suffix("").suffix.lower()
         if suffix in (".tar", ".tgz", ".7z", ".rar", ".xz"):
             raise InputError(f"a {suffix} archive is not read; unpack it, and give the file in it")
@@ -45,35 +46,41 @@ class File:
     def text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self.open(), encoding="utf-8-sig")
 
-    def blocks(self) -> Iterator[bytes]:
+    def seekable(self) -> pa.NativeFile:
+        """The content, for a format that is not read from front to back."""
+        if isinstance(content := self.open(), pa.OSFile):
+            return content
+        content.close()
+        self.count_lines()  # which applies the limit before anything is kept
+        with self.open() as content:
+            return pa.BufferReader(content.read())
+
+    def count_lines(self) -> int:
         """Go through the content without keeping it, and stop where it exceeds the limit."""
-        size = 0
+        size, lines, last = 0, 0, b"\n"
         with self.open() as content:
             while block := content.read(2**20):
-                self.require_within_limit(size := size + len(block))
-                yield block
+                require_within_limit(size := size + len(block), self.stored)
+                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                last = block[-1:]
+        return lines + (last != b"\n")
 
-    def require_within_limit(self, unpacked: int) -> None:
-        limit = min(max(_ALWAYS_ALLOWED, _MAX_RATIO * self.stored), _MAX_BYTES)
-        if unpacked > max(limit, 2 * self.stored):
-            raise InputError(
-                f"its {self.stored / 1e6:,.1f} MB unpack to more than {limit / 1e6:,.0f} MB. The "
-                f"limit is {_MAX_RATIO} times a file's size, up to {_MAX_BYTES // 10**9} GB. If it "
-                "is meant to be that large, give it as uncompressed text"
-            )
 
-    def require_members_within_limit(self) -> None:
-        """Unpack a zip's members and discard them, since the sizes that it states may be false."""
-        with self.open() as content, zipfile.ZipFile(content) as archive:
-            self.require_within_limit(sum(member.file_size for member in archive.infolist()))
-            if damaged := archive.testzip():
-                raise InputError(f"cannot be read: its part {listed([damaged])} is damaged")
+def require_within_limit(unpacked: int, stored: int) -> None:
+    """Refuse a file of `stored` bytes that unpacks to far more."""
+    limit = min(max(_ALWAYS_ALLOWED, _MAX_RATIO * stored), _MAX_BYTES)
+    if unpacked > max(limit, stored):
+        raise InputError(
+            f"its {stored / 1e6:,.1f} MB unpack to more than {limit / 1e6:,.0f} MB. The limit is "
+            f"{_MAX_RATIO} times a file's size, up to {_MAX_BYTES // 10**9} GB. If it is meant to "
+            "be that large, give it as uncompressed text"
+        )
 
 
 def split_at_archive(path: Path) -> tuple[Path, str | None]:
     """Split `data.zip/ratings.csv` or `mail.xlsx/Sheet1` into the file and the name within it."""
     for parent in path.parents:
-        if parent.suffix.lower() in ARCHIVES and parent.is_file():
+        if parent.suffix.lower() in _ARCHIVES and parent.is_file():
             return parent, path.relative_to(parent).as_posix()
     return path, None
 

@@ -16,11 +16,21 @@ import pyarrow.compute as pc
 
 from tgsweep.data.tables.column_roles import ColumnSpec, with_node_roles
 from tgsweep.data.tables.column_values import by_values
-from tgsweep.data.tables.columns import MISSING, NUMBER, Column, as_labels, as_text, shown
+from tgsweep.data.tables.columns import (
+    LIST_SEPARATOR,
+    LISTS,
+    MISSING,
+    NUMBER,
+    Column,
+    as_labels,
+    as_text,
+    shown,
+)
 from tgsweep.data.tables.compressed import split_at_archive
-from tgsweep.data.tables.formats import open_file, open_typed
+from tgsweep.data.tables.formats import open_file
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.layout import HEAD_ROWS, Body, Layout, OpenTable
+from tgsweep.data.tables.typed_files import open_typed
 from tgsweep.errors import InputError, about
 
 _COMPARED = 40  # the first columns, among which roles are looked for by value
@@ -79,7 +89,7 @@ def read_files(paths: Sequence[Path], spec: ColumnSpec) -> Table:
     for path, name in zip(paths, names, strict=True):
         with about(name):
             parts.append(part := _file(path, spec))
-        if not (part.layout.names or spec.facts):
+        if not part.layout.names:
             spec = spec._replace(usual_order=part.layout)
     return Table.joined(parts, names)
 
@@ -128,6 +138,9 @@ def _table(body: Body, layout: Layout, spec: ColumnSpec, table: OpenTable) -> Ta
     values = {}
     for role, place in layout.positions.items():
         with about(f"the {role} column"), readable():
+            if role == "dst" and isinstance(columns[place].type, LISTS):
+                names = columns[place].cast(pa.list_(pa.string()))
+                columns[place] = pc.binary_join(names, LIST_SEPARATOR)
             values[role] = as_labels(as_text(columns.pop(place)))
     features = [columns.pop(place) for place in layout.features]
     features = [as_labels(each) if pa.types.is_string(each.type) else each for each in features]

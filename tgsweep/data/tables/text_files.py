@@ -27,8 +27,10 @@ def open_text(file: File, spec: ColumnSpec, separator: str | None = None) -> Ope
         if len(lines) > HEAD_ROWS or text.read(1):
             lines.pop()  # the rest
     if not lines:
-        count_lines(file)  # the limit on unpacking is the likelier cause
+        file.count_lines()  # the limit on unpacking is the likelier cause
         raise InputError("its first line is too long for a row of a table")
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', "".join(lines[:3])):
+        raise InputError("this looks like JSON; give the file the suffix .json")
     layout, rows = detect_layout(lines, spec, separator)
     return OpenTable(
         layout,
@@ -39,17 +41,10 @@ def open_text(file: File, spec: ColumnSpec, separator: str | None = None) -> Ope
     )
 
 
-def count_lines(file: File) -> int:
-    lines, block = 0, b"\n"
-    for block in file.blocks():
-        lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-    return lines + (not block.endswith(b"\n"))
-
-
 def _read(file: File, layout: Layout, places: Sequence[int]) -> Body:
     """Read these columns. Every line from `skip` on is a row, even a blank one, or part of a
     quoted value that does not look like rows."""
-    lines = np.arange(layout.skip, count_lines(file)) + 1
+    lines = np.arange(layout.skip, file.count_lines()) + 1
     if layout.separator is None or len(layout.separator) > 1:
         return _split_lines(file, layout, places)
     for quotes in (True, False):  # a quote may also be a character like any other
@@ -57,6 +52,9 @@ def _read(file: File, layout: Layout, places: Sequence[int]) -> Body:
             columns = _parse(file, layout, places, quotes=quotes)
             if len(columns[0]) == len(lines) and (quotes or not any(map(_is_quoted, columns))):
                 return dict(zip(places, columns, strict=True)), lines
+    if layout.separator == "\t":  # some lines may have spaces instead
+        with suppress(InputError, pa.ArrowInvalid):
+            return _split_lines(file, layout._replace(separator=None), places)
     columns = _parse(file, layout, range(layout.width), quotes=True, line_breaks=True)
     return {place: columns[place] for place in places}, _first_lines(columns, layout)
 

@@ -120,7 +120,11 @@ def _by_first_row(spec: ColumnSpec, lines: Lines, separator: str | None) -> Layo
         (row for row in below if not _is_title(row[1])),
         (lines[0][0], _fields(lines[0][1], separator)),
     )
-    rows = [row for row in _rows(lines, number + 1, separator) if len(row) >= len(first)]
+    rows = _rows(lines, number + 1, separator)
+    if len(first) < 3 <= min(map(len, rows), default=0) and all(map(str.isdigit, first)):
+        layout = _by_first_row(spec, [line for line in lines if line[0] > number], separator)
+        return layout.cautioned(f"Line {number + 1} is taken for the graph's size, and left out")
+    rows = [row for row in rows if len(row) >= len(first)]
     layout = Layout(len(first), (), separator, number)
     numeric = spec.wanted.get("time", spec.wanted.get("id"))
     if "node" in spec.wanted:
@@ -136,7 +140,9 @@ def _by_first_row(spec: ColumnSpec, lines: Lines, separator: str | None) -> Layo
         header = value not in MISSING and not any(map(str.isdigit, value))
         header = header or _words_over_values(first, rows)
     else:
-        header = _words_over_values(first, rows)
+        usual = spec._replace(wanted=dict.fromkeys(spec.wanted))
+        named = sum(map(bool, usual.candidates(first).values())) > 1
+        header = (named and not any(map(_is_value, first))) or _words_over_values(first, rows)
     return layout._replace(names=first, skip=number + 1) if header else layout
 
 
@@ -194,7 +200,7 @@ def _rows(lines: Lines, skip: int, separator: str | None) -> Rows:
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
-    if separator is None or len(separator) > 1:
+    if separator is None or len(separator) > 1 or '"' not in line:
         return line.split(separator)
     return next(csv.reader([line], delimiter=separator), [])
 

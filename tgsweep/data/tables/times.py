@@ -30,6 +30,7 @@ _TIME_OF_DAY = re.compile(
 )
 _NUMERIC_DAY = r"(?:^|\s)(\d{1,2})[/.-](\d{1,2})[/.-](\d{2,4})"
 _SHORT_YEAR = r"(?:^|\s)\d{1,2}[/. -](?:\d{1,2}|[A-Za-z]{3,})[/. -]\d\d(?:[\s,]|$)"
+_NOT_A_TIME = "a plain number or a date. For dates in an unusual form, set `time_format`"
 _FIRST_YEAR, _CLEAR_YEARS = 1969, 71  # two digits stand for 1969 to 2039 without a setting
 # The zones of RFC 2822 and of central Europe. Other abbreviations each name several zones.
 _ZONES = {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
@@ -69,7 +70,7 @@ def is_date(text: str) -> bool:
 
 
 def is_day(text: str) -> bool:
-    return is_date(text) and ":" not in text
+    return (is_date(text) and ":" not in text) or bool(re.fullmatch(r"(19|20)\d{6}", text))
 
 
 def is_time_of_day(text: str) -> bool:
@@ -234,7 +235,7 @@ def _parsed(column: Column, time_format: str | None, first_year: int | None) -> 
             lenient, format="mixed", dayfirst=day_first, utc=True, errors="coerce"
         )
         dates = dates.fillna(parsed.dt.as_unit("us"))
-    expected = f"a date as in {time_format!r}" if time_format else "a plain number or a date"
+    expected = f"a date as in {time_format!r}" if time_format else _NOT_A_TIME
     require_none(dates.isna() | ~text.str.contains(r"\d"), f"is not {expected}")  # nor is "now"
     if short_year.any():  # the parsers choose a century each in its own way
         since = (dates.dt.year - (first_year or _FIRST_YEAR)) % 100
@@ -265,10 +266,11 @@ def _day_is_first(
         f'`time_format: "{_pattern(sample, each)}"`' for each in ("dmy", "mdy", "ymd")
     )
     # Days vary more than years, unless the dates are spread over decades.
-    if second.max() <= 12 and 1 <= last.min() <= last.max() <= 31 and first.max() > 12:
+    if second.max() <= 12 and 1 <= last.min() <= last.max() <= 31:
         require_none(
             first.notna() & (first.nunique() <= last.nunique()),
-            f"could have the year or the day first; set {year} or {day}",
+            f"could have the year or the day first; set {year} or {day}"
+            + f" or {month}" * bool(first.max() <= 12),
         )
     day_first = bool(first.max() > 12)
     require_none(
@@ -302,7 +304,9 @@ def _pattern(date: str, order: str) -> str:
 
 def _with_plain_offsets(text: "pd.Series[str]") -> "pd.Series[str]":
     """Write each zone as an offset. The lenient parser takes GMT+2 for two hours behind GMT."""
-    text = text.str.replace(r"\s*(\([^)]*\)|\[[^\]]*\])$", "", regex=True)  # a zone's long name
+    text = text.str.replace(r"([+-]\d\d:?\d\d|Z) ?[(\[].*[)\]]$", r"\1", regex=True)  # its name
+    text = text.str.replace(r"\((.*)\)$", r"\1", regex=True)
+    text = text.str.replace(r"(/\d{4}):", r"\1 ", regex=True)  # as in a web server's log
     text = text.str.replace(r"\s*(?:GMT|UTC?)\s*([+-]\d)", r" \1", regex=True)
     text = text.str.replace(r"( [+-]\d\d:?\d\d) [A-Z]{3,5}\b", r"\1", regex=True)
     for zone, hours in _ZONES.items():
