@@ -102,7 +102,7 @@ def test_other_columns_and_one_direction_can_be_chosen():
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("valid.txt", None, "no valid.txt"),
+        ("test.txt", None, "no test.txt"),
         ("train.tsv", "0\t0\t1\t0\n", "both train.tsv and train.txt"),
         ("test.txt", "0\t0\t1\t9\n0\t0\t1\t7\n", "test.txt: line 2: '7' is not after.*valid.txt"),
         ("valid.txt", "0\t0\t1\t6\n0\t0\t99\t7\n", "valid.txt: line 2: '99' is not in entity2id"),

@@ -130,13 +130,17 @@ BAD = {
     "line 82: the src column is empty": text("src,dst,time,note", "{u},{v},{t},") + ",,,total\n",
     "'02/01/2024' could have the day or the month first": AMBIGUOUS,
     "cannot tell which columns .* `columns: ": text("", "{u},{v},1,{t}"),
-    "cannot tell which columns .* 'a,b,c'": text("a,b,c"),
+    "cannot tell which columns .* 'a', 'b', 'c'": text("a,b,c"),
     "both 'date' and 'time' could be the time": text("src,dst,date,time", "{u},{v},2024-01-01,{t}"),
     "both 'i' and 'v' could be the dst": text("i,u,v,t", "{i},{u},{v},{t}"),
     "`bipartite: true` for users and items": text("user,item,time"),
     "cannot tell which columns .* line 2": text("% asym weighted", "{u} {v} {i}"),
     "line 3: a quote is opened": text("src,dst,time,note", "{u},{v},{t},n{i}").replace(
-        ",n1\n", ',"5 in\n'
+        ",n1\n", ',"5 in, or more\n'
+    ),
+    "line 82: 2 fields where 3": text() + '"a,b",5\n',
+    "line 81: a quote is opened": text("src,dst,time,note", "{u},{v},{t},n{i}").replace(
+        ",n79\n", ',"5 in\nmore\n'
     ),
     "not UTF-8": text().encode("cp1252"),
     "no rows$": "",

@@ -44,26 +44,31 @@ def open_text(file: File, spec: ColumnSpec, separator: str | None = None) -> Ope
 def _read(file: File, layout: Layout, places: Sequence[int]) -> Body:
     """Read these columns. Every line from `skip` on is a row, even a blank one, or part of a
     quoted value that does not look like rows."""
-    lines = np.arange(layout.skip, file.count_lines()) + 1
+    total = file.count_lines()
+    lines = np.arange(layout.skip, total) + 1
     if layout.separator is None or len(layout.separator) > 1:
         return _split_lines(file, layout, places)
+    # Tab-separated files often have stray quotes in ids. Elsewhere, one could guard a separator.
+    quoted = '"%"' if layout.separator == "\t" else '"%'
     for quotes in (True, False):  # a quote may also be a character like any other
         with suppress(InputError, pa.ArrowInvalid):
             columns = _parse(file, layout, places, quotes=quotes)
-            if len(columns[0]) == len(lines) and (quotes or not any(map(_is_quoted, columns))):
-                return dict(zip(places, columns, strict=True)), lines
+            found = dict(zip(places, columns, strict=True))
+            ids = (found[at] for at in layout.positions.values() or places[:3] if not quotes)
+            if len(columns[0]) == len(lines) and not any(_any_like(each, quoted) for each in ids):
+                return found, lines
     if layout.separator == "\t":  # some lines may have spaces instead
         with suppress(InputError, pa.ArrowInvalid):
             return _split_lines(file, layout._replace(separator=None), places)
     columns = _parse(file, layout, range(layout.width), quotes=True, line_breaks=True)
-    return {place: columns[place] for place in places}, _first_lines(columns, layout)
+    return {place: columns[place] for place in places}, _first_lines(columns, layout, total)
 
 
-def _is_quoted(column: pa.ChunkedArray) -> bool:
-    return pc.any(pc.match_like(column, '"%"')).as_py()
+def _any_like(column: pa.ChunkedArray, pattern: str) -> bool:
+    return pc.any(pc.match_like(column, pattern)).as_py()
 
 
-def _first_lines(columns: list[pa.ChunkedArray], layout: Layout) -> np.ndarray:
+def _first_lines(columns: list[pa.ChunkedArray], layout: Layout, total: int) -> np.ndarray:
     """The line on which each row starts. Refuse a quoted value that has taken in other rows."""
     breaks = [pc.count_substring(column, "\n").to_numpy() for column in columns]
     taken = 1 + sum(breaks)
@@ -79,6 +84,8 @@ def _first_lines(columns: list[pa.ChunkedArray], layout: Layout) -> np.ndarray:
             rows = (starts > 0) & (2 * starts >= count) & (marks >= starts * (layout.width - 1))
             if rows.any():
                 raise InputError(f"line {lines[rows.argmax()]}: {_OPEN_QUOTE}")
+    if len(lines) and columns[-1][-1].as_py().endswith("\n") and layout.skip + taken.sum() > total:
+        raise InputError(f"line {lines[-1]}: {_OPEN_QUOTE}")
     return lines
 
 
