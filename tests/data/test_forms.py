@@ -95,6 +95,7 @@ def stray_quotes(separator):
 
 FORMS = {
     "plain.csv": lines("{u},{v},{t}", "src,dst,time\n"),
+    "padded.csv": lines("{u}, {v}, {t}"),
     "tij.dat": lines("{t}\t{u}\t{v}"),
     "classes.dat": lines("{t} {u} {v} {even}B Teachers"),
     "ijt.csv": lines("{v},{u},{t}", "j,i,t\n"),
@@ -198,6 +199,19 @@ def test_a_first_event_of_0_1_2_is_kept():
 
     assert found.checksum == read(frame).checksum
     assert "Line 1 is read as an event" in found.cautions[0]
+
+
+def test_a_field_without_a_name_is_not_taken_for_r_s_row_numbers():
+    frame = events().assign(src=np.random.default_rng(0).permutation(120))
+
+    with pytest.raises(InputError, match="line 2: 4 fields where 3"):
+        read(write("e.csv", lines("{u},{v},{t},1", "src,dst,time\n")(frame)))
+
+
+def test_the_advice_keeps_a_relation():
+    facts = write("e.csv", lines("{u},{v},r{even},{t}", "head,tail,relation,time\n")(events()))
+
+    assert followed(facts, "which columns are src, dst").relations == 2
 
 
 def test_a_duration_is_not_taken_for_the_time_of_day():

@@ -50,7 +50,10 @@ def is_knowledge_graph(path: Path, columns: dict[str, Place | None]) -> bool:
         table = open_file(files_named(path, _TRAIN)[0], spec)
         layout = table.layout
         if layout.names and not are_placeholders(layout.names):
-            return bool(spec.candidates(layout.names)["rel"])
+            found, in_stream = (
+                each.candidates(layout.names) for each in (spec, ColumnSpec(columns))
+            )
+            return bool(found["rel"] or (found["dst"] and not in_stream["dst"]))
         filled = [place for place in range(layout.width) if table.head(place)]
         parts = sum(len(time_of_day(layout, table.head, place)) for place in filled)
         return len(filled) - parts > 3 and 1 not in columns.values() and not layout.weighted

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tgsweep.data.tables.columns import listed, shown
+from tgsweep.data.tables.columns import all_shown, shown
 from tgsweep.data.tables.layout import Layout
 from tgsweep.data.tables.times import is_day, is_time_of_day
 from tgsweep.errors import InputError, nearest
@@ -149,7 +149,9 @@ def are_placeholders(names: Sequence[str]) -> bool:
     plain = list(map(plain_name, names))
     plain = plain[plain[:1] == [""] :]  # an index has no name
     first = re.fullmatch(r"(v|x|c|f|col|column|field|var|)([01])", plain[0]) if plain else None
-    return bool(first and plain == [f"{first[1]}{int(first[2]) + at}" for at in range(len(plain))])
+    if not first or first[0] == "1":  # 1, 2, 3 is an event
+        return False
+    return plain == [f"{first[1]}{int(first[2]) + at}" for at in range(len(plain))]
 
 
 def _find(column: Place, names: Sequence[str]) -> list[int]:
@@ -165,7 +167,7 @@ def _unknown_column(name: str, names: Sequence[str]) -> InputError:
         return InputError(f"unknown column {shown(name)}: there is no header, so give positions")
     guess = nearest(name, names[:1000])
     hint = f"; did you mean {shown(guess)}?" if guess else "."
-    return InputError(f"unknown column {shown(name)}{hint} Valid: {listed(names)}")
+    return InputError(f"unknown column {shown(name)}{hint} Valid: {all_shown(names)}")
 
 
 def _require_within(layout: Layout, places: Sequence[int]) -> None:

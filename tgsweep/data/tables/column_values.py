@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tgsweep.data.tables.column_roles import ColumnSpec, are_placeholders, plain_name, time_of_day
-from tgsweep.data.tables.columns import MISSING, as_text, listed
+from tgsweep.data.tables.columns import MISSING, all_shown, as_labels, as_text
 from tgsweep.data.tables.layout import Layout
 from tgsweep.data.tables.times import is_date, unix_scales
 from tgsweep.errors import InputError
@@ -25,6 +25,7 @@ _TIME_FIRST = {"src": 1, "dst": 2, "time": 0}
 _HINTS = {
     "src": re.compile(r"^(src|source|from|send|caller)"),
     "dst": re.compile(r"^(dst|dest|target|to(?!tal|pic|ken)|rec[ei][ip]|callee)"),
+    "rel": re.compile(r"^(rel(ation.*)?|predicate)$"),
     "time": re.compile(r"time|date|created|sent$|when|year|epoch|step|snapshot"),
     "amount": re.compile(r"weight|rating|score|amount|value|price|count$|duration|stars|label"),
 }
@@ -46,17 +47,19 @@ class Profile(NamedTuple):
         values: list[str] = []
         with suppress(pa.ArrowException):  # a column of lists has no text
             sample = column.take(np.arange(0, len(column), 1 + len(column) // _SAMPLE))
-            values = [value for value in as_text(sample).to_pylist() if value not in MISSING]
+            texts = (text.removesuffix(".0") for text in as_labels(as_text(sample)).to_pylist())
+            values = [text for text in texts if text not in MISSING]
         numbers = None
         with suppress(pa.ArrowInvalid):
-            numbers = pa.array(values).cast(pa.float64()).to_numpy() if values else None
+            points = pa.array([value.replace(",", ".") for value in values], pa.string())
+            numbers = points.cast(pa.float64()).to_numpy() if values else None
         dated = bool(values) and numbers is None and all(map(is_date, values[:100]))
         return cls(plain_name(name), len(values), frozenset(values), numbers, dated)
 
     @property
     def unix(self) -> bool:
         """Whether nearly all values are Unix times. An unknown time is often 0."""
-        return self.numbers is not None and np.mean(unix_scales(self.numbers) > 0) > 0.95
+        return self.numbers is not None and bool(np.mean(unix_scales(self.numbers) > 0) > 0.95)
 
     @property
     def in_order(self) -> bool:
@@ -67,7 +70,7 @@ class Profile(NamedTuple):
 
     @property
     def years(self) -> bool:
-        return self.numbers is not None and 1800 <= self.numbers.min() <= self.numbers.max() <= 2100
+        return self.numbers is not None and bool((np.abs(self.numbers - 1950) <= 150).all())
 
     @property
     def rating(self) -> bool:
@@ -164,7 +167,7 @@ def _time_is_first(
     if first.dated or third.dated or first.numbers is None:
         return first.dated and not third.dated
     if third.numbers is None:
-        return second.numbers is None
+        return second.numbers is None and (first.unix or first.years or second.shared(third) > 0)
     unix = first.unix and not (second.unix or third.unix)
     if unix and first.in_order:
         return True
@@ -204,9 +207,9 @@ def _unclear(
 ) -> InputError:
     missing = [role for role, places in options.items() if len(places) != 1]
     first = layout.names or ["".join(head(at)[:1]) for at in range(min(layout.width, 20))]
-    where = f"among {listed(first)}"
+    where = f"among {all_shown(first)}"
     if not layout.names:
-        where = f"from line {layout.skip + 1}, which has {listed(first)}"
+        where = f"from line {layout.skip + 1}, which has {all_shown(first)}"
     which = "column is the" if len(missing) == 1 else "columns are"
     problem = f"cannot tell which {which} {', '.join(missing)} {where}"
     for role in [role for role in missing if options[role]][:1]:
@@ -258,7 +261,7 @@ def _likeliest(
 
     def choose(role: str, score: Callable[[Profile], float]) -> None:
         scores = {at: score(found[at]) for at in free(role) if at in found}
-        if role in spec.wanted and role not in guess and max(scores.values(), default=0) > 0:
+        if role not in guess and max(scores.values(), default=0) > 0:
             guess[role] = max(scores, key=scores.__getitem__)
 
     def as_time(column: Profile) -> float:
@@ -267,9 +270,16 @@ def _likeliest(
         fineness = len(column.distinct) / max(1, column.rows)
         return evidence and evidence + fineness + (column.hints("time") + column.in_order) / 2
 
+    def as_steps(column: Profile) -> float:
+        return (
+            0 if column.hints("amount") else column.years + column.in_order - column.row_number / 2
+        )
+
     def as_ends(pair: tuple[int, int]) -> tuple[float, ...]:
         src, dst = found[pair[0]], found[pair[1]]
-        unlikely = sum(end.amount or end.dated or end.row_number for end in (src, dst))
+        unlikely = sum(
+            end.amount or end.dated or end.row_number or end.hints("rel") for end in (src, dst)
+        )
         shared = len(src.distinct & dst.distinct) * (src.shared(dst) > 0.1)
         dull = sum(end.rating or len(end.distinct) in (1, end.rows) for end in (src, dst))
         return -unlikely, src.hints("src") + dst.hints("dst"), -dull, shared
@@ -280,12 +290,13 @@ def _likeliest(
     if pairs := [pair for pair in pairs if pair[0] in free("src") and pair[1] in free(other)]:
         guess["src"], guess[other] = max(pairs, key=as_ends)
     if not layout.weighted:
-        choose(
-            "time", lambda c: (not c.hints("amount")) * (c.years + c.in_order - c.row_number / 2)
-        )
-    choose("rel", lambda column: (not column.amount) / max(1, len(column.distinct)))
-    if other == "dst" and other in guess and not layout.names and guess[other] == guess["src"] + 2:
+        choose("time", as_steps)
+    if "rel" in spec.wanted:
+        choose("rel", lambda column: (not column.amount) / max(1, len(column.distinct)))
+    elif other == "dst" and other in guess:
+        choose("rel", lambda column: column.hints("rel"))
         between = guess["src"] + 1  # as in subject, relation, object
-        if between in free("rel") and not (found[between].rating or found[between].amount):
-            guess.setdefault("rel", between)
+        unnamed = not layout.names and guess["dst"] == between + 1 and between in free("rel")
+        if unnamed and not (found[between].rating or found[between].amount):
+            guess["rel"] = between
     return guess

@@ -104,7 +104,7 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
 
 
-def listed(values: Sequence[str]) -> str:
+def all_shown(values: Sequence[str]) -> str:
     more = f" and {len(values) - _SHOWN_ITEMS:,} more" * (len(values) > _SHOWN_ITEMS)
     cut = (value if len(value) <= 30 else f"{value[:27]}..." for value in values[:_SHOWN_ITEMS])
     return ", ".join(map(shown, cut)) + more
@@ -132,16 +132,15 @@ def number(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:
     with ThreadPoolExecutor() as threads:  # Arrow hashes without the GIL
         jobs = threads.map(lambda each: each.values.dictionary_encode().combine_chunks(), columns)
         encoded = list(jobs)
-    labels = pc.unique(pa.chunked_array([each.dictionary for each in encoded]))
-    plain = _as_integers(labels)
-    if plain is not labels and len(merged := pc.unique(plain)) < len(labels):  # 5 and 5.0
-        labels = merged
-    labels = labels.sort()
-    ids = [
-        find_labels(each.dictionary, labels).to_numpy().astype(np.int64)[each.indices.to_numpy()]
-        for each in encoded
-    ]
-    return labels.to_numpy(zero_copy_only=False), ids
+    distinct = pa.concat_arrays([each.dictionary for each in encoded])
+    merged, plain = distinct.dictionary_encode(), _as_integers(distinct)
+    if plain is not distinct and len(pc.unique(plain)) < len(merged.dictionary):  # 5 and 5.0
+        merged = plain.dictionary_encode()
+    order = pc.sort_indices(merged.dictionary).to_numpy()
+    places = order.argsort()[merged.indices.to_numpy()]
+    parts = np.split(places, np.cumsum([len(each.dictionary) for each in encoded[:-1]], dtype=int))
+    ids = [part[each.indices.to_numpy()] for part, each in zip(parts, encoded, strict=True)]
+    return merged.dictionary.take(order).to_numpy(zero_copy_only=False), ids
 
 
 def find_labels(values: pa.Array | pa.ChunkedArray, labels: pa.Array) -> pa.Array | pa.ChunkedArray:

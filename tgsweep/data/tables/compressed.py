@@ -12,7 +12,7 @@ from typing import IO, Self
 import numpy as np
 import pyarrow as pa
 
-from tgsweep.data.tables.columns import listed
+from tgsweep.data.tables.columns import all_shown
 from tgsweep.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -89,7 +89,7 @@ def choose_part(path: Path, kind: str, names: list[str]) -> InputError:
     if not names:
         return InputError(f"it has no {kind} with data")
     example = f"{path}/{names[0][:200]}"
-    return InputError(f"choose one of its {kind} ({listed(names)}), as in {example!r}")
+    return InputError(f"choose one of its {kind} ({all_shown(names)}), as in {example!r}")
 
 
 def _member(path: Path, given: str | None) -> str:

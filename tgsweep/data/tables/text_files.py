@@ -96,10 +96,11 @@ def _kind_of_run(run: re.Match[str]) -> str:
 def _split_lines(file: File, layout: Layout, places: Sequence[int]) -> Body:
     """Read a file whose separator is not one character, which Arrow's reader needs."""
     (whole,) = _parse(file, layout._replace(separator="\x1f", width=1), [0], quotes=False)
-    text, no_fields = pc.utf8_trim_whitespace(whole), pa.scalar([""] * layout.width)
-    separator = layout.separator
+    text, separator = pc.utf8_trim_whitespace(whole), layout.separator
+    del whole
     fields = pc.split_pattern(text, separator) if separator else pc.utf8_split_whitespace(text)
-    fields = pc.if_else(pc.equal(text, ""), no_fields, fields)
+    if pc.any(blank := pc.equal(text, "")).as_py():
+        fields = pc.if_else(blank, pa.scalar([""] * layout.width), fields)
     counts = pc.list_value_length(fields).to_numpy()
     lines = np.arange(len(counts)) + layout.skip + 1
     for row in np.flatnonzero(counts != layout.width)[:1]:

@@ -130,15 +130,15 @@ def _by_first_row(spec: ColumnSpec, lines: Lines, separator: str | None) -> Layo
     if "node" in spec.wanted:
         words = any(re.match(r"\s*(?!nan|inf)[^\W\d]", each, re.IGNORECASE) for each in first[1:])
         header = words or plain_name(first[0]) in NODE_NAMES
-    elif are_placeholders(first) and first[0] == "0":
-        header = not _could_be_an_event(rows, len(first))
+    elif are_placeholders(first) and (first[0] == "0" or not _is_value(first[0])):
+        header = first[0] != "0" or not _could_be_an_event(rows, len(first))
         if not header:
             caution = f"Line {number + 1} is read as an event. If it is pandas' header, delete it"
             layout = layout.cautioned(caution)
     elif isinstance(numeric, int) and numeric < len(first):
         value = first[numeric].strip()
         header = value not in MISSING and not any(map(str.isdigit, value))
-        header = header or _words_over_values(first, rows)
+        header = header or _words_over_values([value], [[row[numeric]] for row in rows])
     else:
         usual = spec._replace(wanted=dict.fromkeys(spec.wanted))
         named = sum(map(bool, usual.candidates(first).values())) > 1
@@ -147,8 +147,6 @@ def _by_first_row(spec: ColumnSpec, lines: Lines, separator: str | None) -> Layo
 
 
 def _words_over_values(first: list[str], rows: Rows) -> bool:
-    if are_placeholders(first) and not first[0].isdigit():
-        return True
     if any(_is_value(field) or field in MISSING[1:] for field in first):
         return False
     return any(_is_value(field) for row in rows[:5] for field in row)
@@ -179,7 +177,7 @@ def _aligned(layout: Layout, rows: Rows) -> Layout:
         if all(map(is_day, columns[place - 1])) and all(map(is_time_of_day, columns[place]))
     ]
     trailing = not any(columns[-1])
-    if width - len(names) - len(clocks) - trailing == 1 and _are_row_names(columns[0]):
+    if width - len(names) - len(clocks) - trailing == 1 and _are_row_names(columns[0], layout):
         names.insert(0, "")
     for place in clocks:
         if len(names) < width - trailing:
@@ -189,9 +187,12 @@ def _aligned(layout: Layout, rows: Rows) -> Layout:
     return layout._replace(names=names, width=len(names))
 
 
-def _are_row_names(values: tuple[str, ...]) -> bool:
-    """Whether a column could be R's row names, for which `write.table` writes no heading."""
-    return len(values) > 1 and len(set(values)) == len(values) and all(map(str.isdigit, values))
+def _are_row_names(values: tuple[str, ...], layout: Layout) -> bool:
+    """Whether a column is R's row numbers, for which `write.table` writes no heading."""
+    if len(set(values)) < max(2, len(values)) or not all(map(str.isdecimal, values)):
+        return False
+    quoted = layout.separator == " "  # its default, in which sorted rows keep their old numbers
+    return quoted or all(int(left) < int(right) for left, right in pairwise(values))
 
 
 def _rows(lines: Lines, skip: int, separator: str | None) -> Rows:
@@ -208,7 +209,9 @@ def _fields(line: str, separator: str | None) -> list[str]:
 def _is_title(fields: list[str]) -> bool:
     """Whether a line is a lone cell, such as a heading or the number of rows."""
     filled = list(filter(None, fields))
-    return len(filled) == 1 and (len(fields) == 1 or not _is_value(filled[0]))
+    if len(filled) != 1:
+        return False
+    return not all(map(_is_value, filled[0].split())) or (len(fields) == 1 and fields[0].isdigit())
 
 
 def _is_value(field: str) -> bool:

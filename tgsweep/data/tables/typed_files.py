@@ -11,6 +11,8 @@ from tgsweep.data.tables.columns import as_text
 from tgsweep.data.tables.compressed import File, require_within_limit
 from tgsweep.data.tables.layout import HEAD_ROWS, Body, Layout, OpenTable
 
+_SMALL = 50 * 10**6  # bytes of a Parquet file; reading a larger one as dictionaries is slow
+
 
 def open_typed(table: pa.Table, kind: str) -> OpenTable:
     def head(place: int) -> list[str]:
@@ -35,7 +37,7 @@ def open_parquet(file: File) -> OpenTable:
         require_within_limit(sum(sizes), file.stored)
         # As dictionaries, a long string that is repeated can be measured before it is expanded.
         text = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
-        parquet = pq.ParquetFile(content, read_dictionary=list(text))
+        parquet = pq.ParquetFile(content, read_dictionary=list(text) * (file.stored < _SMALL))
         tables = map(parquet.read_row_group, range(len(groups)))
         return open_typed(_expanded(file, tables, parquet.schema_arrow), "Parquet")
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tgsweep.data.tables.column_roles import ColumnSpec
-from tgsweep.data.tables.columns import listed, shown
+from tgsweep.data.tables.columns import all_shown, shown
 from tgsweep.data.tables.compressed import File, choose_part, require_within_limit
 from tgsweep.data.tables.layout import OpenTable
 from tgsweep.data.tables.text_files import open_text
@@ -48,7 +48,7 @@ def open_workbook(file: File, path: Path, sheet: str | None, spec: ColumnSpec) -
     table = tables.pop(chosen[0])
     layout, kind = table.layout, f"the sheet {shown(chosen[0])}, from row {table.layout.skip + 1}"
     if tables:
-        layout = layout.cautioned(f"Other sheets are not read: {listed(list(tables))}")
+        layout = layout.cautioned(f"Other sheets are not read: {all_shown(list(tables))}")
     return table._replace(layout=layout, kind=kind, unit="row")
 
 
