@@ -171,6 +171,8 @@ def test_one_table_in_every_form_gives_one_checksum(seed):
         (lines("{u},{v},{d:%y-%m-%d %I:%M:%S %p}"), "year or the day first"),
         (lambda f: lines("{u},{v},{t}")(f[:9]) + lines("{u},{v},{t}000")(f[9:]), "line 10"),
         (lambda f: lines("{u},{v},{t}")(f) + "3,\\N,5\n,4,5\n3,4,NaN\n", "line 122"),
+        (lambda f: lines("{u},{v},{t}")(f) + "3,4,NaN\n", "line 121"),
+        (lines(",{u},{v},{t}"), "which columns"),
     ],
 )
 def test_the_advice_for_an_unclear_file_gives_the_table(form, cause):
@@ -206,6 +208,12 @@ def test_a_field_without_a_name_is_not_taken_for_r_s_row_numbers():
 
     with pytest.raises(InputError, match="line 2: 4 fields where 3"):
         read(write("e.csv", lines("{u},{v},{t},1", "src,dst,time\n")(frame)))
+
+
+@pytest.mark.parametrize("header", ["target,time\n", "target,time,weight\n"])
+def test_a_file_without_sources_gets_no_example(header):
+    with pytest.raises(InputError, match=r"which column is the src [^{]*$"):
+        read(write("e.csv", lines("{v},{t}" + ",{n}" * ("weight" in header), header)(events())))
 
 
 def test_the_advice_keeps_a_relation():

@@ -56,7 +56,8 @@ def is_knowledge_graph(path: Path, columns: dict[str, Place | None]) -> bool:
             return bool(found["rel"] or (found["dst"] and not in_stream["dst"]))
         filled = [place for place in range(layout.width) if table.head(place)]
         parts = sum(len(time_of_day(layout, table.head, place)) for place in filled)
-        return len(filled) - parts > 3 and 1 not in columns.values() and not layout.weighted
+        wide = max(filled, default=0) + 1 - parts > 3
+        return wide and 1 not in columns.values() and not layout.weighted
     return True
 
 

@@ -11,8 +11,8 @@ from tgsweep.data.readers.features import dyglib_arrays, rows_of_array
 from tgsweep.data.sources import FileSource
 from tgsweep.data.split_files import given_split, has_split_files, split_files
 from tgsweep.data.tables.column_roles import ColumnSpec
-from tgsweep.data.tables.columns import LIST_SEPARATOR, Column, number, shown
-from tgsweep.data.tables.reading import Table, read_files, read_table
+from tgsweep.data.tables.columns import LIST_SEPARATOR, MISSING, Column, number, shown
+from tgsweep.data.tables.reading import SKIP_ADVICE, Table, read_files, read_table
 from tgsweep.data.tables.times import Times, parse_times
 from tgsweep.errors import InputError, about
 from tgsweep.graph.events import Events
@@ -36,7 +36,11 @@ def read_times(
     source: FileSource, column: Column, facts: bool
 ) -> tuple[Times, tuple[int, int] | None, list[str]]:
     """Return the times, the split of a folder's files unless another is set, and cautions."""
-    times = parse_times(column, source.time_format, source.first_year)
+    try:
+        times = parse_times(column, source.time_format, source.first_year)
+    except InputError as error:
+        missing = any(f": {shown(mark)} is not" in str(error) for mark in MISSING)
+        raise InputError(f"{error}{SKIP_ADVICE * missing}") from error
     if not has_split_files(source.path) or (source.split and source.split.by != "given"):
         return times, None, []
     return times, *given_split(column, times.ticks, facts)

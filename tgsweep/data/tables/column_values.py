@@ -111,8 +111,15 @@ def by_values(
     parts = {part for at in columns for part in time_of_day(layout, head, at)}
     aside = {*parts, *(spec.features or ()), *[0] * (bool(layout.names) and not names[0])}
     found = {at: Profile.of(names[at], each) for at, each in columns.items() if at not in aside}
-    found = {at: column for at, column in found.items() if column.rows or at in known.values()}
-    if no_header and (usual := _usual_order(spec, layout, known, found)):
+    empty = [at for at, column in found.items() if not (column.rows or at in known.values())]
+    found = {at: column for at, column in found.items() if at not in empty}
+    # An empty column at the end is a stray separator. Elsewhere it may have been meant for a role.
+    gap = min(empty, default=layout.width) < max(found, default=0)
+    if (
+        no_header
+        and (spec.facts or not gap)
+        and (usual := _usual_order(spec, layout, known, found))
+    ):
         return usual._replace(positions={role: usual.positions[role] for role in spec.wanted})
     raise _unclear(spec, layout, options, found, head)
 
@@ -222,7 +229,7 @@ def _unclear(
         return InputError(f"{problem}. Set `bipartite: true` for users and items")
     guess = _likeliest(spec, layout, sided if users else options, found)
     if lacking := [role for role in spec.wanted if role not in guess]:
-        if len(found) < len(spec.wanted) or layout.weighted:
+        if len(found) < len(spec.wanted) or (layout.weighted and "time" in lacking):
             return InputError(f"{problem}: it seems to have no {lacking[-1]} column")
         return InputError(
             f"{problem}, and none looks like the {lacking[-1]}. If there is one, give each "
@@ -257,11 +264,13 @@ def _likeliest(
 
     def free(role: str) -> list[int]:
         fixed = [guess[role]] if role in guess else []
-        return fixed or [at for at in options.get(role) or found if at not in guess.values()]
+        return fixed or [
+            at for at in found if at in (options.get(role) or found) and at not in guess.values()
+        ]
 
     def choose(role: str, score: Callable[[Profile], float]) -> None:
-        scores = {at: score(found[at]) for at in free(role) if at in found}
-        if role not in guess and max(scores.values(), default=0) > 0:
+        scores = {} if role in guess else {at: score(found[at]) for at in free(role)}
+        if max(scores.values(), default=0) > 0:
             guess[role] = max(scores, key=scores.__getitem__)
 
     def as_time(column: Profile) -> float:
@@ -287,13 +296,17 @@ def _likeliest(
     choose("time", as_time)
     other = "dst" if "dst" in spec.wanted else "negative"
     pairs = [*combinations(found, 2), *combinations(reversed(list(found)), 2)]
-    if pairs := [pair for pair in pairs if pair[0] in free("src") and pair[1] in free(other)]:
+    ends = {
+        role: [at for at in free(role) if role in guess or not found[at].hints("amount")]
+        for role in ("src", other)
+    }
+    if pairs := [(src, dst) for src, dst in pairs if src in ends["src"] and dst in ends[other]]:
         guess["src"], guess[other] = max(pairs, key=as_ends)
     if not layout.weighted:
         choose("time", as_steps)
     if "rel" in spec.wanted:
         choose("rel", lambda column: (not column.amount) / max(1, len(column.distinct)))
-    elif other == "dst" and other in guess:
+    elif {"src", "dst"} <= guess.keys():
         choose("rel", lambda column: column.hints("rel"))
         between = guess["src"] + 1  # as in subject, relation, object
         unnamed = not layout.names and guess["dst"] == between + 1 and between in free("rel")

@@ -47,7 +47,7 @@ class Column:
     def holds(self, characters: str) -> bool:
         """Whether any value may hold one of these. Searching the text's memory is many times
         faster than searching each value."""
-        texts = (bytes(chunk.buffers()[2] or b"") for chunk in self.values.chunks)
+        texts = map(bytes, _memory_of(self.values))
         return any(each in text for text in texts for each in characters.encode())
 
     def repeated(self, counts: np.ndarray) -> Self:
@@ -122,9 +122,17 @@ def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def as_labels(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    trimmed = pc.utf8_trim_whitespace(values)
-    plain = pc.all(pc.string_is_ascii(trimmed)).as_py()
-    return trimmed if plain else pc.utf8_normalize(trimmed, "NFC")
+    """Trim and normalise text. Most needs neither, which its bytes show at little cost."""
+    codes = [np.frombuffer(text, np.uint8) for text in _memory_of(values)]
+    if any(each.max() > 127 for each in codes):
+        return pc.utf8_normalize(pc.utf8_trim_whitespace(values), "NFC")
+    spaced = any(each.min() <= ord(" ") for each in codes)
+    return pc.utf8_trim_whitespace(values) if spaced else values
+
+
+def _memory_of(values: pa.ChunkedArray) -> list[pa.Buffer]:
+    """The bytes of a column of text, and perhaps of other values that it was sliced from."""
+    return [text for chunk in values.chunks if (text := chunk.buffers()[2])]
 
 
 def number(*columns: Column) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -33,6 +33,7 @@ from tgsweep.data.tables.layout import HEAD_ROWS, Body, Layout, OpenTable
 from tgsweep.data.tables.typed_files import open_typed
 from tgsweep.errors import InputError, about
 
+SKIP_ADVICE = ". To leave such rows out, set `skip_incomplete: true`"
 _COMPARED = 40  # the first columns, among which roles are looked for by value
 
 
@@ -159,8 +160,7 @@ def _table(body: Body, layout: Layout, spec: ColumnSpec, table: OpenTable) -> Ta
             value, where = column[missing.argmax()].as_py(), places[missing.argmax()]
             if not spec.skip_incomplete:
                 problem = f"has {shown(value)}, a missing value" if value else "is empty"
-                advice = ". To leave such rows out, set `skip_incomplete: true`"
-                advice *= spec.skip_incomplete is not None
+                advice = SKIP_ADVICE * (spec.skip_incomplete is not None)
                 raise InputError(f"{table.unit} {where}: the {role} column {problem}{advice}")
             left_out = left_out | missing
             count = f"{missing.sum():,}, from {table.unit} {where}"
