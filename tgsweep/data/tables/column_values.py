@@ -160,11 +160,12 @@ def _usual_order(
             return layout._replace(positions=known | {r: free[at] for r, at in _TIME_FIRST.items()})
         if second.dated or (second.unix and not (first.unix or third.unix or third.in_order)):
             return None
-        if not others and (doubt := _doubt(first, third)):
-            layout = layout.cautioned(f"The third column is read as the time, but {doubt}")
     if len(free) != len(missing):
         return None
-    return layout._replace(positions=known | dict(zip(missing, free, strict=True)))
+    positions = known | dict(zip(missing, free, strict=True))
+    if "time" in missing and "dst" in positions:
+        layout = _doubted(layout, positions["time"], found[free[0]], found[positions["time"]])
+    return layout._replace(positions=positions)
 
 
 def _time_is_first(
@@ -193,16 +194,20 @@ def _time_is_first(
     return False
 
 
-def _doubt(first: Profile, time: Profile) -> str | None:
-    """Why the third of three columns may be no time. Refuse one that looks like a rating."""
-    advice = "If it is the time, set `columns: {time: 2}`"
+def _doubted(layout: Layout, place: int, first: Profile, time: Profile) -> Layout:
+    """Caution against a column that is the time by its place alone, or refuse it as a rating."""
+    advice = f"If it is the time, set `columns: {{time: {place}}}`"
     if time.rating and 1 < len(time.distinct) <= time.rows / 3:
-        raise InputError(f"the third column looks like a rating, so there is no time. {advice}")
-    if first.in_order and not (time.in_order or time.unix or time.dated):
-        return "only the first is in order. If that is the time, set `columns: {time: 0}`"
-    if time.numbers is not None and not time.in_order and np.abs(time.numbers).max() < 1000:
-        return f"its values are small and in no order, as weights are. {advice}"
-    return None
+        raise InputError(f"column {place} looks like a rating, so there is no time. {advice}")
+    if time.in_order or time.unix or time.numbers is None:
+        return layout
+    if first.in_order:
+        doubt = "only the first is in order. If that is the time, set `columns: {time: 0}`"
+    elif np.abs(time.numbers).max() < 1000:
+        doubt = f"its values are small and in no order, as weights are. {advice}"
+    else:
+        return layout
+    return layout.cautioned(f"Column {place} is read as the time, but {doubt}")
 
 
 def _unclear(
