@@ -121,6 +121,7 @@ FORMS = {
     ),
     "two-columns.csv": lines("{d:%T},{u},{v},{d:%F}", "time,src,dst,date\n"),
     "three-columns.txt": lines("{d:%m/%d/%Y %I:%M:%S %p} {u} {v}"),
+    "midnight.csv": lines("{u},{v},{d:%F} 00:00:00,{d:%T}", "src,dst,date,time\n"),
     "compact-day.csv": lines("{u},{v},{d:%Y%m%d},{d:%T}", "src,dst,date,time\n"),
     "gmt.csv": lines("{u},{v},{d} GMT-5", hours=-5),
     "utc.csv": lines("{u},{v},{d} (UTC+02:00)", hours=2),

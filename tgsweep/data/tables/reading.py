@@ -30,6 +30,7 @@ from tgsweep.data.tables.compressed import split_at_archive
 from tgsweep.data.tables.formats import open_file
 from tgsweep.data.tables.in_memory import InMemory
 from tgsweep.data.tables.layout import HEAD_ROWS, Body, Layout, OpenTable
+from tgsweep.data.tables.times import MIDNIGHT
 from tgsweep.data.tables.typed_files import open_typed
 from tgsweep.errors import InputError, about
 
@@ -167,9 +168,9 @@ def _table(body: Body, layout: Layout, spec: ColumnSpec, table: OpenTable) -> Ta
             cautions += (f"Rows without a {role} are left out: {count}",)
     if left_out.all():
         raise InputError("no row is complete")
-    for place in layout.time_of_day:
-        joined = pc.binary_join_element_wise(values["time"], as_text(columns.pop(place)), " ")
-        values["time"] = as_labels(joined)
+    if parts := [as_labels(as_text(columns.pop(place))) for place in layout.time_of_day]:
+        days = pc.replace_substring_regex(values["time"], MIDNIGHT, "")
+        values["time"] = as_labels(pc.binary_join_element_wise(days, *parts, " "))
     places = places[~left_out] if left_out.any() else places
 
     def kept(column: pa.ChunkedArray) -> Column:

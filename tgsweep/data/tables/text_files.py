@@ -17,7 +17,7 @@ from tgsweep.data.tables.text_layout import SEPARATORS, detect_layout
 from tgsweep.errors import InputError
 
 _HEAD_CHARACTERS = 2**22
-_IN_WORDS = {**SEPARATORS, None: "white space", " ": "spaces", "::": "double colons"}
+_IN_WORDS = {**SEPARATORS, "": "white space", " ": "spaces", "::": "double colons"}
 _OPEN_QUOTE = "a quote is opened and takes in the rows below it; close it or remove it"
 
 
@@ -36,7 +36,7 @@ def open_text(file: File, spec: ColumnSpec, separator: str | None = None) -> Ope
         layout,
         lambda place: [row[place] for row in rows if row[place]],
         partial(_read, file),
-        f"text separated by {_IN_WORDS[layout.separator]}, from line {layout.skip + 1}",
+        f"text separated by {_IN_WORDS[layout.separator or '']}, from line {layout.skip + 1}",
         "line",
     )
 
@@ -71,7 +71,7 @@ def _any_like(column: pa.ChunkedArray, pattern: str) -> bool:
 def _first_lines(columns: list[pa.ChunkedArray], layout: Layout, total: int) -> np.ndarray:
     """The line on which each row starts. Refuse a quoted value that has taken in other rows."""
     breaks = [pc.count_substring(column, "\n").to_numpy() for column in columns]
-    taken = 1 + sum(breaks)
+    taken = 1 + np.sum(breaks, 0)
     lines = layout.skip + 1 + np.cumsum(taken) - taken
     mark, row_start = re.escape(layout.separator or ""), r"\n"
     if (time := layout.positions.get("time")) is not None and len(lines):
@@ -104,7 +104,7 @@ def _split_lines(file: File, layout: Layout, places: Sequence[int]) -> Body:
     counts = pc.list_value_length(fields).to_numpy()
     lines = np.arange(len(counts)) + layout.skip + 1
     for row in np.flatnonzero(counts != layout.width)[:1]:
-        raise _ragged(lines[row], counts[row], layout.width)
+        raise _ragged(int(lines[row]), counts[row], layout.width)
     return {place: pc.list_element(fields, place) for place in places}, lines
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MAX_TICK = 2**62  # so that any difference fits
 _MICROSECONDS = 10**6
 _UNIX_SECONDS = (10**8, 4.2 * 10**9)  # from 1973 to 2103
+MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?$"  # as Excel and pandas write a day
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _DAY = re.compile(
     rf"\d{{1,4}}([/.-])(\d\d?|{_MONTH})\1\d{{1,4}}(?![\d.])|\d{{4}}-\d\d$"
@@ -70,6 +71,7 @@ def is_date(text: str) -> bool:
 
 
 def is_day(text: str) -> bool:
+    text = re.sub(MIDNIGHT, "", text)
     return (is_date(text) and ":" not in text) or bool(re.fullmatch(r"(19|20)\d{6}", text))
 
 
