@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Dataset, Ragged, Stream
@@ -69,6 +70,7 @@ def read_stream(source: FileSource, keep_order: bool = False, facts: bool = Fals
     else:
         labels, (src, dst) = number(columns.pop("src"), columns.pop("dst"))
         first_destination = 0
+    pa.default_memory_pool().release_unused()  # or NumPy's arrays come on top of the freed text
     relations, (rel,) = number(columns["rel"]) if "rel" in columns else ([""], [None])
     return Stream(
         Events.from_rows(src, dst + first_destination, times.ticks, rel, features, keep_order),
