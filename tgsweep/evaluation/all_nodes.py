@@ -151,8 +151,8 @@ class AllNodesScorer(Scorer):
                 self._rank(rows.ids[part], src[part], rel[part], scores)
             return
         for listed in model.shortlists(past, src, rel):
-            part = listed.rows
-            self._rank(rows.ids[part], src[part], rel[part], _ListedScores(listed, model.graph))
+            at = listed.rows
+            self._rank(rows.ids[at], src[at], rel[at], _ListedScores(listed, model.graph))
 
     def ranked(self) -> Ranked:
         if any((counts < 0).any() for counts in self._ranked.counts.values()):

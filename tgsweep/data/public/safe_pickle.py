@@ -4,6 +4,7 @@ Even NumPy's own constructors are not called, since a crafted dtype can make the
 pointers. Stand-ins rebuild arrays from their raw bytes.
 """
 
+import gc
 import pickle
 import re
 from collections.abc import Callable
@@ -36,22 +37,20 @@ def _scalar(kind: _DType, content: bytes) -> int | float:
 class _Array:
     """A stand-in for an array, always flat. `np.asarray` unwraps it."""
 
-    def __init__(self, *_: object) -> None:
-        self.values = np.empty(0)
+    __slots__ = ("content", "kind")  # a file holds millions
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        *_, kind, _fortran, content = state
-        self.values = _from_buffer(content, kind)
+        *_, self.kind, _fortran, self.content = state
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.values, dtype, copy=copy)
+        return np.array(_from_buffer(self.content, self.kind), dtype, copy=copy)
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "dtype": _DType,
     "scalar": _scalar,
-    "ndarray": _Array,
-    "_reconstruct": _Array,
+    "ndarray": lambda *_: _Array(),
+    "_reconstruct": lambda *_: _Array(),
     "_frombuffer": _from_buffer,
 }
 
@@ -65,8 +64,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(path: Path) -> Any:
+    gc.disable()  # it would walk the growing table again and again
     try:
         with path.open("rb") as file:
             return _Unpickler(file).load()
     except Exception as error:  # a damaged pickle raises almost anything
         raise InputError(f"{path.name} is not a pickle of plain numbers: {error}") from error
+    finally:
+        gc.enable()

@@ -3,7 +3,7 @@
 TGB's negatives name nodes by ids that follow the file's row order, so the row order matters here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from tgsweep.errors import InputError, unknown
 from tgsweep.graph.events import Events
 
 _MAX_ID = 10**8
+_KEYS_PER_BLOCK = 2**16
 Features = Callable[[np.ndarray], np.ndarray]
 
 
@@ -80,6 +81,7 @@ class TGBFolder:
             stream = self._read()
         except (pa.ArrowException, OSError, ValueError, IndexError) as error:
             raise InputError(f"{self._edges.name} is not as TGB ships it: {error}") from error
+        pa.default_memory_pool().release_unused()  # before the negatives need the room
         share, time = 0.1 if self.name == "tkgl-yago" else 0.15, stream.events.time
         val, test = np.floor(np.quantile(time, [1 - share - share, 1 - share])).astype(int) + 1
         notes = (f"TGB's {self.name}, from {self._edges.name}, with its ids and split",)
@@ -89,24 +91,17 @@ class TGBFolder:
         if self.name.startswith("tkgl") and self.name != "tkgl-wikidata":
             # These pickles only list the true answers that the time-aware filter removes.
             return replace(dataset, official=Negatives(sampler="all"))
-        rows: list[np.ndarray] = []
         events = dataset.events
         columns = (events.src, events.dst, events.time)
         if self._layout.relation:
             columns = (events.time, events.src, events.rel)
+        blocks: list[tuple[np.ndarray, np.ndarray]] = []
         for split in ("val", "test"):
             stem = self._edges.stem.replace("edgelist", f"{split}_ns")
-            path, span = self._edges.with_name(f"{stem}.pkl"), dataset.span(split)
-            table = safe_pickle.load(path)
-            keys = zip(*(column[span.rows].tolist() for column in columns), strict=True)
-            try:
-                rows += (np.asarray(table[key]).astype(np.int32).reshape(-1) for key in keys)
-            except (LookupError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"{path.name} has no negatives for the event {error}; "
-                    "it is probably from another version of the dataset"
-                ) from error
-        given = Ragged(np.cumsum([0, *map(len, rows)]), np.concatenate(rows))
+            keys = [column[dataset.span(split).rows] for column in columns]
+            blocks += _listed(self._edges.with_name(f"{stem}.pkl"), keys)
+        sizes, values = map(np.concatenate, zip(*blocks, strict=True))
+        given = Ragged(np.r_[0, sizes.cumsum()], values)
         if ((given.values < 0) | (given.values >= len(dataset.stream.labels))).any():
             raise InputError("the negatives name nodes that the edge list does not have")
         return replace(dataset, given_negatives=given, official=Negatives(sampler="given"))
@@ -128,12 +123,9 @@ class TGBFolder:
             dst = dst + first_destination
         else:
             time, rest = columns[0], columns[3 + layout.relation :]
-            both = pa.chunked_array([*columns[1].chunks, *columns[2].chunks], pa.string())
-            order = np.arange(len(both)).reshape(2, -1).T.reshape(-1)  # src, dst, src, dst...
-            labels, ids = _first_seen(both.cast(pa.large_string()).take(order))
-            src, dst = ids.reshape(-1, 2).T
+            labels, (src, dst) = _first_seen(*columns[1:3])
         if self.name in ("tkgl-smallpedia", "tkgl-wikidata"):
-            names, rel = _first_seen(columns[3])
+            names, (rel,) = _first_seen(columns[3])
             relations = list(names)
         elif layout.relation:
             rel = pc.cast(columns[3], pa.uint16()).to_numpy().astype(np.int64)
@@ -146,12 +138,31 @@ class TGBFolder:
         if pa.types.is_date(time.type):
             time = time.cast(pa.timestamp("s")).cast(pa.int64())
         ticks = time.to_numpy().astype(np.int64)  # TGB drops fractions
+        del columns, time, rest
         events = Events.from_rows(src, dst, ticks, rel, features)
         stream = Stream(events, labels, tuple(relations), first_destination)
         return stream.with_inverses() if self.name.startswith("tkgl") else stream
 
 
-def _first_seen(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    encoded = column.combine_chunks().dictionary_encode()
-    labels = encoded.dictionary.to_numpy(zero_copy_only=False)
-    return labels, encoded.indices.to_numpy().astype(np.int64)
+def _listed(path: Path, keys: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the number of negatives of each key, and the negatives, in blocks of keys."""
+    table = safe_pickle.load(path)
+    for start in range(0, len(keys[0]), _KEYS_PER_BLOCK):
+        block = (column[start : start + _KEYS_PER_BLOCK].tolist() for column in keys)
+        try:
+            rows = [np.asarray(table[key]).reshape(-1) for key in zip(*block, strict=True)]
+            yield np.array([len(row) for row in rows]), np.concatenate(rows).astype(np.int32)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{path.name} has no negatives for the event {error}; "
+                "it is probably from another version of the dataset"
+            ) from error
+
+
+def _first_seen(*columns: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the columns' labels in the order in which they first occur, row by row."""
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    encoded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
+    ids = encoded.indices.to_numpy().reshape(len(columns), -1)
+    order = pc.unique(pa.array(ids.T.reshape(-1))).to_numpy()
+    return encoded.dictionary.take(order).to_numpy(zero_copy_only=False), order.argsort()[ids]
