@@ -1,12 +1,16 @@
 """Errors that the command explains instead of showing a traceback."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A bad config, file or folder. The command prints the message and exits with status 2."""
+
+
+class DamagedFileError(InputError):
+    """A file that a sweep folder should hold is missing, or is not as it was written."""
 
 
 class ClusterError(RuntimeError):
@@ -36,6 +40,11 @@ def about(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{subject}: {error}") from error
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and the number of the others."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def nearest(name: object, valid: Iterable[str]) -> str | None:

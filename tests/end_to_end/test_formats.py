@@ -16,11 +16,13 @@ import tgsweep
 from tgsweep.checks.harness import stepper_of
 from tgsweep.evaluation.steps import run_to_end
 from tgsweep.models.stream.recurrent import MemoryModel
+from tgsweep.store.folder import SweepFolder
 from tgsweep.store.job_results import JobResults
 from tgsweep.store.schema import FORMAT, TABLES
 from tgsweep.sweep.config.loading import stored_config
 from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.planning.cells import upgrade_plan
+from tgsweep.sweep.planning.repairing import repair
 from tgsweep.sweep.planning.revising import as_it_was_trained
 from tgsweep.sweep.progress import Progress
 from tgsweep.sweep.search.cell_search import CellSearch
@@ -138,10 +140,50 @@ def test_an_unfinished_old_sweep_keeps_its_settings_and_retrains_only_what_chang
     assert next(folder.glob("earlier/*/results.csv"))
 
 
+def test_an_old_folder_is_not_mended_with_today_s_results(monkeypatch):
+    folder, ran = copied("2"), []
+    monkeypatch.setattr(Cluster, "run", lambda *_: ran.append(tgsweep.status(folder).outdated))
+    before = (folder / "results.csv").read_bytes()
+    next(folder.glob("checkpoints/*.pt")).write_bytes(b"")
+    assert not repair(SweepFolder(folder))[1], "its tables need no checkpoint"
+
+    for pattern in ("predictions/*/test*", "cells/*"):
+        next(folder.glob(pattern)).write_bytes(b"")
+    with pytest.raises(tgsweep.InputError, match=r"cells.*damaged; tgsweep 0.2.0 wrote it"):
+        tgsweep.report(folder)
+    after = tgsweep.resume(folder, mlflow=False)
+
+    assert ran == [[]], "it was planned again before any job"
+    assert after.tables.results.empty
+    assert len(after.contents.cells) == len(tgsweep.status(FORMATS / "2").cells)
+    assert next(folder.glob("earlier/*/results.csv")).read_bytes() == before
+
+
+def test_the_dates_of_a_folder_without_clocks_stay_dates():
+    folder = SweepFolder(copied("3"))
+    manifest, entry = folder.manifest(), folder.manifest().datasets[0]
+    folder.save_manifest(manifest.model_copy(update={"clocks": {}}))  # as 0.1.0 wrote it
+    events = folder.dataset(entry.checksum).events
+    dates = pd.to_datetime(events.time, unit="s").strftime("%Y-%m-%dT%H:%M:%S")
+    table = pd.DataFrame({"src": events.src, "dst": events.dst, "time": dates})
+
+    def asked(**options):
+        return tgsweep.predict("sweep", "n1", model="edgebank", **options).attrs["time"]
+
+    assert asked(time="1970-02-03") == "1970-02-03"
+    assert asked(after=table[-1:].assign(time="1970-01-02 00:00:04")) == "1970-01-02 00:00:05"
+    table.to_csv("events.csv", index=False)
+    assert asked() == "1970-01-01 00:03:20"
+    with pytest.raises(tgsweep.InputError, match="times are dates, not numbers"):
+        asked(time=500)
+
+
 def test_a_newer_format_or_a_damaged_file_is_named():
     folder = copied(str(FORMAT))
     next(folder.glob("trials/*.json")).write_text("{")
-    with pytest.raises(tgsweep.InputError, match=r"trials.*damaged; delete it"):
+    with pytest.raises(
+        tgsweep.InputError, match=r"trials.*damaged; rebuild it with: tgsweep resume"
+    ):
         tgsweep.status(folder)
 
     (folder / "sweep.json").write_text(json.dumps({"format": FORMAT + 1}))

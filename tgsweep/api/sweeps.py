@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from tgsweep import revisions
 from tgsweep.errors import InputError, unknown
 from tgsweep.evaluation.protocol import Metric, Ties
 from tgsweep.store.contents import Contents
@@ -19,7 +18,8 @@ from tgsweep.sweep.launchers.base import Launcher
 from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.launchers.ray_up import RayUpTransport
 from tgsweep.sweep.launchers.remote import RemoteLauncher
-from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan, upgrade_plan
+from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
+from tgsweep.sweep.planning.repairing import repair, set_damaged_aside
 from tgsweep.sweep.progress import Listener
 
 if TYPE_CHECKING:
@@ -35,10 +35,12 @@ class Sweep:
     Attributes:
         contents: The folder's cells and trials, as `status` returns them.
         tables: A DataFrame for each of its CSV files, such as `results` and `trials`.
+        tracked: Whether this call has brought MLflow's copy up to date.
     """
 
     contents: Contents
     tables: Tables
+    tracked: bool = False
 
     @property
     def path(self) -> Path:
@@ -65,11 +67,12 @@ class Sweep:
             split: "val" or "test".
         """
         from tgsweep.reduce.queries import labelled_queries
+        from tgsweep.serving.clocks import stored_clock
         from tgsweep.serving.predicting import choose_run
 
-        return labelled_queries(
-            self.contents, choose_run(self.contents, dataset, model, seed), split
-        )
+        run = choose_run(self.contents, dataset, model, seed)
+        clock = stored_clock(self.contents.folder, run.cell.dataset)
+        return labelled_queries(self.contents, run, split, clock)
 
 
 def launch(
@@ -101,11 +104,12 @@ def launch(
     datasets, launcher = list(load_datasets(settings)), _find(address)
     folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
     _require_here(folder)
-    with folder.writing():
-        notices = [describe(*loaded) for loaded in datasets]
+    listener = listener or Listener()
+    with folder.writing(listener.notice):
+        notices = [describe(*loaded) for loaded in datasets] + set_damaged_aside(folder)
         notices += save_plan(name, settings, datasets, folder)
         del datasets  # the shard actors read them from the folder
-        return _run(folder, launcher, mlflow, listener or Listener(), notices)
+        return _run(folder, launcher, mlflow, listener, notices)
 
 
 def resume(
@@ -117,7 +121,8 @@ def resume(
 ) -> Sweep:
     """Finishes a sweep on the data that it began with, and tries its failed trials again.
 
-    In an unfinished sweep of an older version, trials whose code has changed since run again.
+    It also rebuilds the files that are damaged or missing. In an unfinished sweep of an older
+    version, trials whose code has changed since run again.
 
     Args:
         path: The sweep folder.
@@ -128,14 +133,10 @@ def resume(
     folder, launcher = SweepFolder.open(Path(path)), _find(address)
     if not launcher.may_hold(folder):
         _require_here(folder)
-    with folder.writing():
-        notices, runs = [], True
-        # Today's code must add nothing to an older version's results.
-        if folder.manifest().revisions != revisions.current() and not folder.remote_job():
-            contents = Contents(folder)
-            if runs := contents.unfinished or bool(contents.failures()):
-                notices = upgrade_plan(folder)
-        return _run(folder, launcher, mlflow, listener or Listener(), notices, runs)
+    listener = listener or Listener()
+    with folder.writing(listener.notice):
+        notices, runs = ([], True) if folder.remote_job() else repair(folder)
+        return _run(folder, launcher, mlflow, listener, notices, runs)
 
 
 def status(path: str | Path) -> Contents:
@@ -170,7 +171,10 @@ def report(
 
     running = folder.is_locked() or folder.remote_job() is not None
     with nullcontext() if running else folder.writing():
-        tables = reduce(contents := Contents(folder), ties)
+        contents = Contents(folder)
+        if not running:
+            contents.require_records()
+        tables = reduce(contents, ties)
         if metric and len(tables.results) and not (tables.results["metric"] == metric).any():
             raise InputError(f"{metric} needs sampled negatives, and this sweep has none")
         files = build(contents, tables, metric, pdf)
@@ -229,6 +233,6 @@ def _run(
         if tracker:
             tracker.stop()
     if tracker and (error := tracker.wait()):
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:300]
         listener.notice(f"MLflow is incomplete; `tgsweep resume` will catch it up. ({cause})")
-    return Sweep(contents, tables)
+    return Sweep(contents, tables, tracked=tracker is not None and not error)

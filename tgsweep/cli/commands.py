@@ -82,10 +82,10 @@ def launch(
     with _reporting_bad_input():
         print_plan(tgsweep.plan(config, **given))
         if estimate:
-            from rich.text import Text
-
             with console.status("") as status:
-                given["on_timing"] = lambda what: status.update(Text(f"Timing {what}"))
+                given["on_timing"] = lambda what: status.update(
+                    console.render_str(f"Timing {what}")
+                )
                 found = tgsweep.estimate(config, **given, epochs=epochs)
             print_estimate(found, epochs)
 
@@ -113,12 +113,14 @@ def report(
     pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
 ) -> None:
     """Rebuild report.html, the tables and the figures, also for an unfinished sweep."""
+    from tgsweep.cli.console import say
+
     with _reporting_bad_input():
         try:
             sweep = tgsweep.report(folder, ties=cast(Any, ties), metric=cast(Any, metric), pdf=pdf)
         except OSError as error:
             raise tgsweep.InputError(error.strerror) from error
-    typer.echo(sweep.contents.folder.shown_path / "report.html")
+    say(str(sweep.contents.folder.shown_path / "report.html"))
 
 
 @app.command()
@@ -205,6 +207,7 @@ def predict(
     ] = None,
 ) -> None:
     """Give the likeliest next partners of some sources, from the selected model."""
+    from tgsweep.cli.console import say
     from tgsweep.cli.preview import print_partners
     from tgsweep.reduce.tables import as_csv
 
@@ -215,6 +218,9 @@ def predict(
         )  # fmt: skip
         if out is None:
             print_partners(table)
+            return
+        if out == "-" and sys.stdout.isatty():
+            say(as_csv(table).decode().rstrip())
             return
         try:
             write = sys.stdout.buffer.write if out == "-" else Path(out).write_bytes
@@ -257,6 +263,7 @@ def _with_options(message: str) -> str:
 
 def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> NoReturn:
     """Runs a sweep with live progress, prints its results, and exits."""
+    from tgsweep.cli.console import say
     from tgsweep.cli.live import LiveDisplay
 
     display = LiveDisplay()
@@ -269,14 +276,14 @@ def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> NoReturn:
         if isinstance(stop, Exception):
             cause, code = f": {getattr(stop, 'strerror', None) or stop}", 1
         command = display.folder.resume_command if display.folder else "the same command"
-        typer.echo(f"Stopped{cause}. Finished trials are kept; continue with: {command}", err=True)
+        say(f"Stopped{cause}. Finished trials are kept; continue with: {command}", error=True)
         raise typer.Exit(code) from stop
 
     from tgsweep.cli.leaderboard import print_leaderboards
     from tgsweep.cli.summary import print_failures
 
     print_failures(sweep.contents)
-    print_leaderboards(sweep.contents, sweep.tables)
+    print_leaderboards(sweep.contents, sweep.tables, sweep.tracked)
     raise typer.Exit(1 if sweep.failed else 0)
 
 
@@ -285,5 +292,7 @@ def _reporting_bad_input() -> Iterator[None]:
     try:
         yield
     except tgsweep.InputError as error:
-        typer.echo(f"Error: {error}", err=True)
+        from tgsweep.cli.console import say
+
+        say(f"Error: {error}", error=True)
         raise typer.Exit(2) from error

@@ -11,11 +11,12 @@ from tgsweep.reduce.significance import ALPHA, format_p
 from tgsweep.reduce.tables import Tables
 from tgsweep.store.contents import Contents
 from tgsweep.store.schema import REPORT
+from tgsweep.sweep.tracking.location import how_to_browse
 
 _MODELS_ACROSS = 4  # in one table of the scorecard
 
 
-def print_leaderboards(contents: Contents, tables: Tables) -> None:
+def print_leaderboards(contents: Contents, tables: Tables, tracked: bool = False) -> None:
     _print_selections(contents)
     for board in (shown := list(boards(contents, tables))):
         conditions = ", ".join(board.conditions)
@@ -34,7 +35,9 @@ def print_leaderboards(contents: Contents, tables: Tables) -> None:
         _print_scorecard(tables.scorecard)
     print_outdated(contents)
     report = contents.folder.shown_path / REPORT
-    say(f"Open {report}; its tables are beside it, and the runs in `mlflow ui`.")
+    say(f"Open {report}; its tables are beside it.")
+    if tracked:
+        say(how_to_browse())
 
 
 def _print_scorecard(scorecard: pd.DataFrame) -> None:

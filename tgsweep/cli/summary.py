@@ -7,7 +7,9 @@ from rich import box
 from rich.table import Table
 
 from tgsweep.cli.console import console, say
+from tgsweep.errors import listed
 from tgsweep.store.contents import Contents
+from tgsweep.store.damage import damaged_files, missing_files
 
 _CAUSES_SHOWN = 5
 
@@ -45,6 +47,17 @@ def print_status(contents: Contents) -> None:
         say(f"Continue with: {contents.folder.resume_command}")
     print_outdated(contents)
     print_failures(contents)
+    if stage != "running":
+        _print_damage(contents)
+
+
+def _print_damage(contents: Contents) -> None:
+    folder, groups = contents.folder, defaultdict[tuple[str, str], list[str]](list)
+    for problem, names in ("Damaged", damaged_files(folder)), ("Missing", missing_files(contents)):
+        for name in names:
+            groups[problem, name.partition("/")[0]].append(name)
+    for (problem, _), group in groups.items():
+        say(f"{problem}: {listed(group)}; {folder.remedy(group[0])}", "red")
 
 
 def print_outdated(contents: Contents) -> None:

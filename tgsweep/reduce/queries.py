@@ -3,13 +3,17 @@
 import numpy as np
 import pandas as pd
 
+from tgsweep.data.tables.times import Clock
 from tgsweep.errors import InputError
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.store.contents import Contents, Trial
 
 
-def labelled_queries(contents: Contents, run: Trial, split: str) -> pd.DataFrame:
+def labelled_queries(
+    contents: Contents, run: Trial, split: str, clock: Clock | None
+) -> pd.DataFrame:
     entry, parts = run.cell.dataset, []
+    dated = contents.manifest.dated(entry.name, clock)
     labels = contents.folder.dataset(entry.checksum).stream.labels
     for protocol in run.cell.protocols:
         taken = run.record and run.record.is_evaluated(protocol)
@@ -21,7 +25,7 @@ def labelled_queries(contents: Contents, run: Trial, split: str) -> pd.DataFrame
             "src": labels[found.src],
             "rel": np.array(entry.relations)[found.rel],
             "dst": labels[found.dst],
-            "time": pd.to_datetime(time, unit="s") if contents.manifest.dated(entry.name) else time,
+            "time": pd.to_datetime(time, unit="s") if dated else time,
             "history": protocol.history,
             "negatives": protocol.negatives.label,
             "filter": protocol.filter,

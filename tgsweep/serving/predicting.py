@@ -11,16 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from tgsweep.data.catalog import Source
-from tgsweep.data.dataset import Dataset, Stream
+from tgsweep.data.dataset import Stream
 from tgsweep.data.loading import with_node_features
 from tgsweep.data.readers.events import read_stream
 from tgsweep.data.sources import FileSource
 from tgsweep.data.tables.columns import as_labels
-from tgsweep.data.tables.times import Clock, parse_moment
+from tgsweep.data.tables.times import Clock, Times, parse_moment
 from tgsweep.errors import InputError, about, nearest, unknown
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.models.catalog import ORACLE
+from tgsweep.serving.clocks import stored_clock
 from tgsweep.serving.new_events import AppendedEvents, append_events, in_ticks_of, to_model_time
 from tgsweep.store.contents import Contents, Trial
 from tgsweep.store.folder import SweepFolder
@@ -73,24 +74,26 @@ def predict(
     if k < 1:
         raise InputError("k must be at least 1")
     folder = SweepFolder.open(Path(path))
-    run = choose_run(contents := Contents(folder), dataset, model, seed)
+    run = choose_run(Contents(folder), dataset, model, seed)
     assert run.record
     entry = run.cell.dataset
     source, data = stored_config(folder).source(entry.name), folder.dataset(entry.checksum)
-    stream, events, spec = data.stream, data.events, as_it_was_trained(run.record.spec)
-    clock = contents.manifest.clocks.get(entry.title)
-    if clock is None and source.discretise and (after is not None or time is not None):
-        raise InputError("this folder does not say where its steps begin; launch the sweep again")
-    clock = clock or Clock(int(events.time[0]), int(events.time[-1]), stream.ticks_per_unit, False)
+    stream, spec = data.stream, as_it_was_trained(run.record.spec)
+    newer = None if after is None else _newer(after, stream, source, time_format)
+    with about("time"):
+        moment = None if time is None else parse_moment(str(time))
+    clock = stored_clock(folder, entry) or _assumed_clock(stream, source, newer or moment)
     moved = np.arange(len(stream.labels))
-    if after is not None:
-        stream, clock, moved = _after(after, data, clock, source, time_format)
+    if newer:
+        with about(after if isinstance(after, str | Path) else "table"):
+            appended = append_events(stream, clock, source, newer)
+        stream, clock, moved = _with_features(appended, stream, source)
 
     latest = int(stream.events.time[-1])
     asked = latest + data.stream.graph.step
-    if time is not None:
+    if moment:
         with about("time"):
-            ticks = to_model_time(in_ticks_of(clock, parse_moment(str(time))), clock, source)
+            ticks = to_model_time(in_ticks_of(clock, moment), clock, source)
             if (asked := int(ticks[0])) <= latest:
                 raise InputError("it falls in the same step as the last event")
     src, rel = _source_ids(stream, sources), _relation_id(stream, relation)
@@ -126,6 +129,7 @@ def choose_run(
     contents: Contents, dataset: str | None, model: str | None, seed: int | None
 ) -> Trial:
     """Choose a trial of a selected configuration. Validation scores decide what is not given."""
+    contents.require_records()
     selected = (trial for trial in contents.trials if trial.selected and not trial.cell.case)
     runs = [trial for trial in selected if trial.record and trial.record.spec.model != ORACLE]
     if not runs:
@@ -160,11 +164,21 @@ def choose_run(
     return max(chosen, key=value)
 
 
-def _after(
-    given: Any, data: Dataset, clock: Clock, source: Source, time_format: str | None
-) -> AppendedEvents:
-    """Read the newer events with the dataset's own options, and append them."""
-    stream, usual = data.stream, {"columns", "time_format", "features"}
+def _assumed_clock(stream: Stream, source: Source, later: Stream | Times | None) -> Clock:
+    """The clock of a dataset that has none. Its times are of the kind that `later` ones are."""
+    if later and source.discretise:
+        raise InputError(
+            "this folder does not say where its steps begin; put its data file back, "
+            "or launch the sweep again"
+        )
+    dated = bool(getattr(source, "time_format", None) or (later and later.dated))
+    first, last = map(int, stream.events.time[[0, -1]])
+    return Clock(first, last, stream.ticks_per_unit, dated)
+
+
+def _newer(given: Any, stream: Stream, source: Source, time_format: str | None) -> Stream:
+    """Read the newer events with the dataset's own options."""
+    usual = {"columns", "time_format", "features"}
     options = source.model_dump(include=usual) if isinstance(source, FileSource) else {}
     options |= {"time_format": time_format} if time_format else {}
     options |= {"path" if isinstance(given, str | Path) else "table": given}
@@ -172,7 +186,11 @@ def _after(
     newer: FileSource = validated(FileSource, options)
     with about(newer.path):
         facts = stream.relation_labels[0] != "" and newer.columns.rel is None
-        result = append_events(stream, clock, source, read_stream(newer, facts=facts))
+        return read_stream(newer, facts=facts)
+
+
+def _with_features(result: AppendedEvents, stream: Stream, source: Source) -> AppendedEvents:
+    """Give any nodes that `stream` lacks their features."""
     if len(result.stream.labels) == len(stream.labels):
         return result
     grown = replace(result.stream, node_features=None)

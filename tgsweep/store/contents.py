@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tgsweep import revisions
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.probes.catalog import ProbeTask
-from tgsweep.store.folder import SweepFolder
+from tgsweep.store.folder import SweepFolder, record_name
 from tgsweep.store.schema import Cell, Configuration, Record, State
 
 
@@ -62,6 +62,17 @@ class Contents:
     def unfinished(self) -> bool:
         pending = any(trial.state == "pending" for trial in self.trials)
         return pending or any(cell.unproposed for cell in self.cells)
+
+    @property
+    def missing_records(self) -> list[str]:
+        """The files of trials that have no record, although their search is over."""
+        ended = (trial for trial in self.trials if trial.cell.selected is not None)
+        return list(dict.fromkeys(record_name(trial.id) for trial in ended if not trial.record))
+
+    def require_records(self) -> None:
+        """Raises if a record is lost, which would drop a model from the results in silence."""
+        if missing := self.missing_records:
+            raise self.folder.damage(missing[0])
 
     @property
     def outdated(self) -> list[str]:

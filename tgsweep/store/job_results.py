@@ -37,7 +37,11 @@ class JobResults:
     def ready_to_send(self, job: Job) -> Job:
         """Adds the checkpoint to start from, and drops the protocols that are already stored."""
         if not job.protocols:
-            return replace(job, checkpoint=self._folder.paused_checkpoint(job.spec.id))
+            # Without its record, a checkpoint may be past the epoch at which the job must stop.
+            paused = self._folder.record(trial := job.spec.id) is not None
+            return replace(
+                job, checkpoint=self._folder.paused_checkpoint(trial) if paused else None
+            )
         missing = self._missing(job, self._trained(job)) or job.protocols
         return replace(job, protocols=missing, checkpoint=self._folder.checkpoint(job.spec.id))
 

@@ -2,7 +2,8 @@
 
 import io
 import json
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,9 @@ from tgsweep.data.dataset import Dataset, Ragged, Stream
 from tgsweep.data.sampling_config import ProbeTraining
 from tgsweep.graph.events import Events
 from tgsweep.graph.truth import Truth
+from tgsweep.store import checksums
+
+ABOUT, TRUTH = "dataset.json", "truth.npz"
 
 
 def encode(arrays: dict[str, np.ndarray]) -> bytes:
@@ -26,11 +30,13 @@ def encode(arrays: dict[str, np.ndarray]) -> bytes:
 
     table = pa.table({name: column(array) for name, array in arrays.items()})
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    return bytes(sink.getvalue())
+    with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({checksums.KEY: checksums.BLANK})
+    return checksums.filled(bytes(sink.getvalue()))
 
 
-def decode(path: Path) -> dict[str, np.ndarray]:
+def decode(content: bytes) -> dict[str, np.ndarray]:
     def array(column: pa.ChunkedArray) -> np.ndarray:
         if pa.types.is_null(column.type):
             return np.zeros((len(column), 0), np.float32)
@@ -38,7 +44,7 @@ def decode(path: Path) -> dict[str, np.ndarray]:
             return np.asarray(column.combine_chunks().flatten()).reshape(len(column), -1)
         return column.to_numpy()
 
-    with pq.ParquetFile(path, pre_buffer=False) as file:
+    with pq.ParquetFile(pa.BufferReader(content), pre_buffer=False) as file:
         table = file.read(use_threads=file.metadata.num_rows > 100_000)
     return dict(zip(table.column_names, map(array, table.columns), strict=True))
 
@@ -51,7 +57,7 @@ def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
         files["negatives.parquet"] = encode({"node": given.values})
     if stream.truth:
         np.savez_compressed(archive := io.BytesIO(), **stream.truth._asdict())
-        files["truth.npz"] = archive.getvalue()
+        files[TRUTH] = checksums.in_zip(archive.getvalue())
     masked = {} if dataset.held_out is None else {"held_out": dataset.held_out}
     nodes = {"label": stream.labels, "features": stream.node_feature_table, **masked}
     files["nodes.parquet"] = encode(nodes)
@@ -64,24 +70,25 @@ def encode_dataset(dataset: Dataset) -> dict[str, bytes]:
         "test_time": dataset.test_time,
         "undirected": stream.undirected,
         "lesson": dataset.probe_training.model_dump(),
+        "files": list(files),
     }
-    return {**files, "dataset.json": json.dumps(about, indent=1).encode()}
+    return {**files, ABOUT: checksums.in_json(json.dumps(about, indent=1).encode())}
 
 
-def decode_dataset(folder: Path) -> Dataset:
-    about = json.loads((folder / "dataset.json").read_bytes())
-    nodes, given = decode(folder / "nodes.parquet"), None
-    if (folder / "negatives.parquet").exists():
-        offsets = decode(folder / "negative_offsets.parquet")["offset"]
-        given = Ragged(offsets, decode(folder / "negatives.parquet")["node"])
+def decode_dataset(files: Mapping[str, Any]) -> Dataset:
+    """Puts a dataset together from its decoded files, by name."""
+    about, nodes, given = files[ABOUT], files["nodes.parquet"], None
+    if "negatives.parquet" in files:
+        offsets = files["negative_offsets.parquet"]["offset"]
+        given = Ragged(offsets, files["negatives.parquet"]["node"])
     stream = Stream(
-        Events(**decode(folder / "events.parquet")),
+        Events(**files["events.parquet"]),
         nodes["label"],
         tuple(about["relations"]),
         about["first_destination"],
         about["ticks_per_unit"],
         nodes["features"],
-        truth=decode_truth(folder),
+        truth=files.get(TRUTH),
         undirected=about.get("undirected", False),
     )
     times, held_out = (about["val_time"], about["test_time"]), nodes.get("held_out")
@@ -89,8 +96,6 @@ def decode_dataset(folder: Path) -> Dataset:
     return Dataset(stream, *times, given, held_out=held_out, probe_training=probe_training)
 
 
-def decode_truth(folder: Path) -> Truth | None:
-    if not (folder / "truth.npz").exists():
-        return None
-    with np.load(folder / "truth.npz") as archive:
+def decode_truth(content: bytes) -> Truth:
+    with np.load(io.BytesIO(content)) as archive:
         return Truth(**archive)

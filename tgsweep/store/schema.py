@@ -8,7 +8,7 @@ from tgsweep.data.sampling_config import Negatives
 from tgsweep.data.tables.times import Clock
 from tgsweep.evaluation.protocol import EvalProtocol, EvaluationConfig, Validation
 from tgsweep.probes.catalog import ProbeTask
-from tgsweep.revisions import Revisions
+from tgsweep.revisions import Revisions, current
 from tgsweep.settings import Scalar
 from tgsweep.training.summary import Training
 from tgsweep.trial.spec import Evaluation, TrialSpec, Usage
@@ -50,6 +50,11 @@ class Manifest(BaseModel):
     clocks: dict[str, Clock] = {}  # by the dataset's title
 
     @property
+    def is_current(self) -> bool:
+        """Whether today's code gives the results that the code of the launch did."""
+        return self.revisions == current()
+
+    @property
     def evaluation(self) -> EvaluationConfig:
         return EvaluationConfig.model_validate(self.config["evaluation"])
 
@@ -57,9 +62,9 @@ class Manifest(BaseModel):
         """The dataset's entry in the resolved config."""
         return next(each for each in self.config["datasets"] if each["name"] == dataset)
 
-    def dated(self, dataset: str) -> bool:
+    def dated(self, dataset: str, clock: Clock | None = None) -> bool:
         """Whether the times in the dataset's results are seconds since 1970."""
-        source, clock = self.source(dataset), self.clocks.get(dataset)
+        source, clock = self.source(dataset), clock or self.clocks.get(dataset)
         return bool(clock and clock.dated and not (source["discretise"] or source["flatten"]))
 
     @property

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import decode_source
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 
 from tgsweep.errors import InputError
 from tgsweep.models.plugins.syntax import fingerprint
@@ -49,19 +50,30 @@ def record(
     """Records files. Of the `portable` ones, the smallest travel, up to `room` bytes in all."""
     outside = [path.parent for path in paths if not path.is_relative_to(root)]
     for path in sorted(paths, key=lambda path: (path.stat().st_size, path)):
-        inside, content = path.is_relative_to(root), None
-        name = path.relative_to(root if inside else os.path.commonpath(outside))
         # A hidden file may hold secrets, and sweep folders get shared.
-        own_parts = path.relative_to(os.path.commonpath([path, root])).parts
-        hidden = any(part.startswith(".") for part in own_parts)
+        content, hidden = None, any(part.startswith(".") for part in _below(path, [root]).parts)
         if path in portable and not hidden and (room := room - path.stat().st_size) >= 0:
             content = b64encode(path.read_bytes()).decode()
         yield DataFile(
-            name="../" * (not inside) + name.as_posix(),
+            name=name_of(path, root, outside),
             checksum=checksum(path),
             origin=str(path),
             content=content,
         )
+
+
+def name_of(path: PurePath, root: PurePath, outside: Iterable[PurePath]) -> str:
+    """A file's path from the model's root, or else from what the folders `outside` it share."""
+    if path.is_relative_to(root):
+        return path.relative_to(root).as_posix()
+    return f"../{_below(path, outside).as_posix()}"
+
+
+def _below(path: PurePath, folders: Iterable[PurePath]) -> PurePath:
+    """The path from its deepest parent that holds all the folders which are on its drive."""
+    near = [folder for folder in folders if folder.anchor == path.anchor] or [path.parents[-1]]
+    shared = next(top for top in path.parents if all(each.is_relative_to(top) for each in near))
+    return path.relative_to(shared)
 
 
 def require_unchanged(files: Iterable[DataFile]) -> None:
@@ -72,7 +84,10 @@ def require_unchanged(files: Iterable[DataFile]) -> None:
 
 
 def mirrored(origin: str, mirror: Path) -> Path:
-    """The place of an absolute path in a folder that stands for the root."""
+    """The place of an absolute path in a folder that stands for the root. A path from
+    Windows keeps its drive and its folders on any system."""
+    if not origin.startswith("/") and (path := PureWindowsPath(origin)).drive:
+        return mirror.joinpath(re.sub(r"\W", "_", path.drive), *path.parts[1:])
     return mirror.joinpath(*Path(os.path.abspath(origin)).parts[1:])
 
 

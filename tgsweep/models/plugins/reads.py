@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from tgsweep.errors import InputError
-from tgsweep.models.plugins.data_files import DataFile, checksum
+from tgsweep.models.plugins.data_files import DataFile, checksum, mirrored
 from tgsweep.models.plugins.local_code import is_library, top_of
 
 STORED = "_tgsweep_"  # begins the name of each package that is imported from stored source
@@ -59,6 +59,7 @@ def require_known(path: Path, files: list[DataFile], mirror: Path | None) -> Non
     """Raises InputError if a model's id does not cover the content of a file that it reads."""
     origin = Path("/", path.relative_to(mirror)) if mirror and mirror in path.parents else path
     known = [file for file in files if file.origin == str(origin)]
+    known = known or [file for file in files if mirror and mirrored(file.origin, mirror) == path]
     if not (path.is_file() or (origin.is_file() and not known)):
         return
     # On another machine, or from another working directory, it has another path.

@@ -1,6 +1,6 @@
 """Expands a config into cells. A cell is the search for one model on one dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import numpy as np
@@ -100,18 +100,28 @@ def save_plan(
     return _save(manifest, cells, folder)
 
 
-def upgrade_plan(folder: SweepFolder) -> list[str]:
-    """Plans an older version's sweep again, with its own settings and today's code."""
-    config, cells = stored_config(folder), []
-    for cell in _stored_cells(folder):
-        model, validation = model_of(cell, config)
-        cells.append(_keyed(cell, model, config, validation))
-    return _save(folder.manifest(), cells, folder)
+def upgrade_plan(folder: SweepFolder, planned: Sequence[Cell] = ()) -> list[str]:
+    """Plans an older version's sweep again, with its own settings and today's code.
+
+    Args:
+        folder: The sweep folder.
+        planned: The config's cells, to stand in for any that are lost or whose dataset is.
+    """
+    config, cells = stored_config(folder), {_subject(cell): cell for cell in planned}
+    for cell in stored_cells(folder):
+        if not planned or folder.has_dataset(cell.dataset.checksum):
+            model, validation = model_of(cell, config)
+            cells[_subject(cell)] = _keyed(cell, model, config, validation)
+    return _save(folder.manifest(), list(cells.values()), folder)
+
+
+def _subject(cell: Cell) -> tuple[str, str]:
+    return cell.dataset.title, cell.model
 
 
 def _save(manifest: Manifest, cells: list[Cell], folder: SweepFolder) -> list[str]:
     """The manifest is written last, so it never names what the folder lacks."""
-    messages = list(why_retrained(_stored_cells(folder), cells))
+    messages = list(why_retrained(stored_cells(folder), cells))
     for cell in cells:
         if not folder.has_cell(cell.key):
             folder.save_cell(cell)
@@ -119,13 +129,13 @@ def _save(manifest: Manifest, cells: list[Cell], folder: SweepFolder) -> list[st
     manifest.versions = {"tgsweep": __version__, **{name: version(name) for name in _LIBRARIES}}
     manifest.revisions = revisions.current()
     if replaced := folder.save_manifest(manifest):
-        messages.append(f"The folder's earlier config and tables are now in {replaced.parent}.")
+        messages.append(f"The folder's earlier config and tables are now in {replaced}.")
     return messages
 
 
-def _stored_cells(folder: SweepFolder) -> list[Cell]:
+def stored_cells(folder: SweepFolder) -> list[Cell]:
     """The folder's cells. One from before format 3 gets the validation that its trials name."""
-    keys = folder.manifest().cells if folder.has_manifest() else []
+    keys = manifest.cells if (manifest := folder.readable_manifest()) else []
     cells = [folder.cell(key) for key in keys if folder.has_cell(key)]
     for cell in cells:
         trials = (trial for each in cell.configurations for trial in each.trials)

@@ -5,10 +5,9 @@ import queue
 import threading
 import time
 from collections.abc import Iterable
-from pathlib import Path
-from urllib.parse import quote
 
 from tgsweep.store.schema import Cell, Record
+from tgsweep.sweep.tracking.location import tracking_uri
 from tgsweep.sweep.tracking.runs import Run, trial_run
 
 _DEFAULTS = {
@@ -28,9 +27,6 @@ class Tracker:
     """A queue of runs for MLflow. An outage delays the copy, but never the sweep."""
 
     def __init__(self, experiment: str) -> None:
-        # What a bare `mlflow ui` opens when started in the same folder.
-        local = f"sqlite:///{quote(str(Path('mlflow.db').absolute()), safe='/: ')}"
-        self._uri = os.environ.get("MLFLOW_TRACKING_URI") or local
         self._name = experiment
         self._queue: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
         self._error: Exception | None = None
@@ -64,7 +60,7 @@ class Tracker:
                 from tgsweep.sweep.tracking.experiment import Experiment  # slow, so in this thread
 
                 # Read afresh after a failure, as a request whose answer was lost may have worked.
-                experiment = Experiment(self._uri, self._name)
+                experiment = Experiment(tracking_uri(), self._name)
                 while batch := batch or self._next_batch():
                     experiment.write(batch)
                     batch, wait, last_tries = [], _FIRST_WAIT, 0
