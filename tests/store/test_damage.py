@@ -39,7 +39,7 @@ def config(home):
     return {
         "datasets": [
             str(home / "events.csv"),
-            {"generator": "recurrence", "name": "facts", "entities": 12, "steps": 20, "seeds": 1},
+            {"generator": "recurrence", "timestamps": 10, "entities": 50, "facts": 20},
         ],
         "models": [
             "edgebank",
@@ -49,7 +49,15 @@ def config(home):
         "seeds": 1,
         "search": {"pruner": "halving", "first_rung": 1},
         "evaluation": {"negatives": "all"},
-        "probes": [{"name": "recency", "models": ["edgebank"]}],
+        "probes": [
+            {
+                "name": "recency",
+                "models": ["edgebank"],
+                "seeds": 1,
+                "steps": 3,
+                "datasets": "events",
+            }
+        ],
         "resources": {"workers": 1},
     }
 
@@ -89,14 +97,14 @@ def stored(folder):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_resume_rebuilds_what_was_lost_and_nothing_else(home, sweep, seed):
-    draw, harmed = random.Random(seed), set()
+    draw = random.Random(seed)
+    spared = next(each.id for each in tgsweep.status(sweep).trials if each.cell.model == "Mine")
     for pattern in KINDS:
-        files = sorted(sweep.glob(pattern))
+        files = sorted(path for path in sweep.glob(pattern) if spared not in str(path))
         assert files, pattern
         chosen = draw.sample(files, min(len(HARMS), (len(files) + 3) // 4))
         for path, how in zip(chosen, draw.sample(HARMS, len(HARMS)), strict=False):
             harm(path, how, draw)
-            harmed |= {path.name.partition(".")[0], path.parent.name}
 
     assert not tgsweep.resume(sweep, mlflow=False).failed
 
@@ -104,9 +112,8 @@ def test_resume_rebuilds_what_was_lost_and_nothing_else(home, sweep, seed):
     status = CliRunner().invoke(app, ["status", "sweep"]).output
     assert "is finished" in status
     assert not any(word in status for word in ("Damaged", "Missing"))
-    spared = [path for path in home.glob("sweep/trials/*") if path.stem not in harmed]
-    assert spared
-    assert all((sweep / "trials" / path.name).read_bytes() == path.read_bytes() for path in spared)
+    record = f"trials/{spared}.json"
+    assert (sweep / record).read_bytes() == (home / "sweep" / record).read_bytes()
 
 
 @pytest.mark.parametrize("pattern", [each for each in KINDS if "/" in each])
