@@ -19,7 +19,7 @@ from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.launchers.ray_up import RayUpTransport
 from tgsweep.sweep.launchers.remote import RemoteLauncher
 from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
-from tgsweep.sweep.planning.repairing import repair, set_damaged_aside
+from tgsweep.sweep.planning.repairing import prepare_rebuilding, repair, set_damaged_aside
 from tgsweep.sweep.progress import Listener
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def launch(
     with folder.writing(listener.notice):
         notices = [describe(*loaded) for loaded in datasets] + set_damaged_aside(folder)
         notices += save_plan(name, settings, datasets, folder)
+        notices += prepare_rebuilding(Contents(folder))
         del datasets  # the shard actors read them from the folder
         return _run(folder, launcher, mlflow, listener, notices)
 

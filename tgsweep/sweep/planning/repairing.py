@@ -45,18 +45,24 @@ def repair(folder: SweepFolder) -> tuple[list[str], bool]:
         return messages + upgrade_plan(folder, planned), True
 
     contents = Contents(folder)
-    missing = [name for name in missing_files(contents) if not name.startswith("data/")]
-    if not manifest.is_current:  # today's code must add nothing to an older version's results
-        results_lost = any(not name.startswith("checkpoints/") for name in missing)
-        if results_lost or contents.unfinished or contents.failures():
-            return messages + upgrade_plan(folder, planned), True
-        return messages, False
-    if missing:
-        messages.append(f"Rebuilding: {listed(missing)}.")
-        # A training may not repeat to the last digit, as on another device.
-        if folder.has_tables() and not all(name.startswith("predictions/") for name in missing):
-            messages.append(f"The tables as they were are now in {folder.archive(manifest)}.")
-    return messages, True
+    if manifest.is_current:
+        return messages + prepare_rebuilding(contents, bool(lost_cells)), True
+    # Today's code must add nothing to an older version's results.
+    results_lost = any(name.startswith("predictions/") for name in missing_files(contents))
+    if results_lost or contents.unfinished or contents.failures():
+        return messages + upgrade_plan(folder, planned), True
+    return messages, False
+
+
+def prepare_rebuilding(contents: Contents, cells_lost: bool = False) -> list[str]:
+    """Names the missing files. If trials may be trained again, it archives the tables, since a
+    training need not repeat to the last digit on another device. Returns messages."""
+    folder, missing = contents.folder, list(missing_files(contents))
+    messages = [f"Rebuilding: {listed(missing)}."] if missing else []
+    retrains = cells_lost or any(not name.startswith("predictions/") for name in missing)
+    if retrains and folder.has_tables():
+        messages.append(f"The tables as they were are now in {folder.archive(contents.manifest)}.")
+    return messages
 
 
 def _restore_code(folder: SweepFolder, manifest: Manifest) -> list[str]:
