@@ -26,7 +26,7 @@ class Mine(tgsweep.Model):
         return queries.candidates.float()
 """
 KINDS = (
-    *("cells/*", "trials/*", "models/*", "checkpoints/*[0-9a-f].pt", "checkpoints/*.paused.pt"),
+    *("cells/*", "trials/*", "models/*", f"checkpoints/{'?' * 16}.pt", "checkpoints/*.paused.pt"),
     *("predictions/*/val*", "predictions/*/test*", "predictions/*/probe*", "*.csv", "report.html"),
     *("data/*/dataset.json", "data/*/events.parquet", "data/*/nodes.parquet", "data/*/truth.npz"),
 )
