@@ -1,14 +1,18 @@
 """Small files in the forms that users bring. Each is read rightly, or its message says how."""
 
+import json
 import re
+import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
 import tgsweep
 from tgsweep import InputError
+from tgsweep.cli import app
 from tgsweep.data.loading import load
 from tgsweep.data.sources import FileSource
 
@@ -118,6 +122,20 @@ def test_jodie_s_label_is_no_feature(file, features):
 )
 def test_following_the_advice_gives_the_right_events(file, cause, first_event):
     assert re.fullmatch(first_event, " ".join(followed(CASES / file, cause).earliest[0].values()))
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["two-digit-years.csv", "year-first-two-digits.csv", "missing-ids.csv", "one-file-facts.txt"],
+)
+def test_the_command_s_advice_can_be_pasted(file):
+    command = ["inspect", str(CASES / file), "--json"]
+    refusal = " ".join(CliRunner().invoke(app, command).stderr.split())
+
+    options = shlex.split(re.search(r"\(here: (.*?)\)", refusal)[1])
+
+    found = json.loads(CliRunner().invoke(app, command + options).stdout)
+    assert found["earliest"] == followed(CASES / file, "").earliest
 
 
 def test_a_file_without_times_gets_no_example():

@@ -343,7 +343,7 @@ def test_inspect_counts_what_pandas_counts():
     assert (periods["pairs"] * periods["new_pair_share"]).sum() == pytest.approx(len(pairs))
     assert "not read: column 3" in CliRunner().invoke(app, command).stdout
     unclear = CliRunner().invoke(app, command[:2])
-    assert (unclear.exit_code, "use --src, --dst, --time" in unclear.stderr) == (2, True)
+    assert (unclear.exit_code, "--src 0 --dst 1 --time 2" in unclear.stderr) == (2, True)
 
 
 def test_inspect_points_out_what_a_sweep_would_trip_on():

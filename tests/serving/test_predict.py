@@ -181,3 +181,14 @@ def test_newer_events_are_read_as_the_dataset_s_were(sweep):
 def test_a_bad_question_is_refused_with_the_cause(sweep, options, message):
     with pytest.raises(tgsweep.InputError, match=message):
         tgsweep.predict(sweep, **{"dataset": "mail"} | options)
+
+
+def test_newer_ids_that_are_written_as_floats_are_no_new_nodes():
+    known = dataset(stream()).stream
+    known = replace(known, labels=np.arange(NODES).astype(str).astype(object))
+    late = replace(known, events=Events.from_rows([0], [1], [99], None, known.events.features[:1]))
+    late = replace(late, labels=known.labels + ".0")
+
+    longer = append_events(known, Clock(0, 50, 1, False), DatasetConfig(name="x"), late).stream
+
+    assert longer.labels.tolist() == known.labels.tolist()

@@ -1,9 +1,12 @@
 """The subcommands. Their docstrings are the help text, and lazy imports keep `--help` quick."""
 
+import re
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
@@ -133,6 +136,12 @@ def inspect(
     bipartite: Annotated[bool | None, Option("--bipartite/--no-bipartite")] = None,
     undirected: Annotated[bool | None, Option("--undirected/--directed")] = None,
     time_format: TimeFormat = None,
+    first_year: Annotated[
+        int | None, Option(metavar="YEAR", help="The earliest that two digits may stand for.")
+    ] = None,
+    skip_incomplete: Annotated[
+        bool, Option("--skip-incomplete", help="Leave out rows that lack an id or a time.")
+    ] = False,
     feature: Annotated[
         list[str] | None, Option(metavar="C", help="An edge feature; may be repeated.")
     ] = None,
@@ -153,6 +162,8 @@ def inspect(
         "bipartite": bipartite,
         "undirected": undirected,
         "time_format": time_format,
+        "first_year": first_year,
+        "skip_incomplete": skip_incomplete or None,
         "features": list(map(place, feature)) if feature else None,
         "node_features": node_features or None,
     }
@@ -165,7 +176,7 @@ def inspect(
     if as_json:
         typer.echo(json.dumps(found.as_json(), indent=1))
     else:
-        print_inspection(found)
+        print_inspection(replace(found, cautions=list(map(_with_options, found.cautions))))
 
 
 @app.command()
@@ -251,14 +262,20 @@ def list_(
 
 
 def _with_options(message: str) -> str:
-    """Appends the options of `inspect` that stand for the config keys in an error message."""
-    options = {
-        "`columns": "--src, --dst, --time and --rel",
-        "`bipartite": "--bipartite",
-        "`time_format": "--time-format",
-    }
-    named = [option for setting, option in options.items() if setting in message]
-    return message + (f". Here, use {'; '.join(named)}" if named else "")
+    """Follows each setting that a message advises with the options of `inspect` that give it."""
+
+    def options(setting: re.Match[str]) -> str:
+        key, value = setting.groups()
+        pairs = re.findall(r"(\w+): ([\w.]+)", value) if key == "columns" else [(key, value)]
+        words = [
+            word
+            for name, given in pairs
+            for word in (f"--{name.replace('_', '-')}", *[given.strip('"')] * (given != "true"))
+        ]
+        return f"{setting[0]} (here: {shlex.join(words)})"
+
+    keys = "columns|bipartite|time_format|first_year|skip_incomplete"
+    return re.sub(rf"`({keys}): ([^`]+)`", options, message)
 
 
 def _run(start: Callable[["Listener"], "tgsweep.Sweep"]) -> NoReturn:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tgsweep.data.dataset import Stream
 from tgsweep.data.sources import DatasetConfig
 from tgsweep.data.splits import deduplicated
+from tgsweep.data.tables.columns import find_labels
 from tgsweep.data.tables.times import Clock, Times, ticks_in
 from tgsweep.errors import InputError, unknown
 from tgsweep.graph.events import Events
@@ -63,10 +63,10 @@ def append_events(
     moved, placed = [], []
     for known, named in zip(stream.sides, newer.sides, strict=True):
         offset, listed = sum(map(len, labels)), pa.array(named, pa.string())
-        fresh = named[pc.index_in(listed, pa.array(known, pa.string())).is_null().to_numpy(False)]
+        fresh = named[find_labels(listed, pa.array(known, pa.string())).is_null().to_numpy(False)]
         labels.append(np.concatenate([known, fresh]))
         moved.append(offset + np.arange(len(known)))
-        placed.append(offset + pc.index_in(listed, pa.array(labels[-1], pa.string())).to_numpy())
+        placed.append(offset + find_labels(listed, pa.array(labels[-1], pa.string())).to_numpy())
     old, new = np.concatenate(moved), np.concatenate(placed)
     time = to_model_time(ticks, clock, config)
     added = replace(

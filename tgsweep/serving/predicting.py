@@ -178,7 +178,7 @@ def _assumed_clock(stream: Stream, source: Source, later: Stream | Times | None)
 
 def _newer(given: Any, stream: Stream, source: Source, time_format: str | None) -> Stream:
     """Read the newer events with the dataset's own options."""
-    usual = {"columns", "time_format", "features"}
+    usual = {"columns", "time_format", "first_year", "skip_incomplete", "features"}
     options = source.model_dump(include=usual) if isinstance(source, FileSource) else {}
     options |= {"time_format": time_format} if time_format else {}
     options |= {"path" if isinstance(given, str | Path) else "table": given}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tgsweep.errors import InputError
+from tgsweep.errors import InputError, listed
 
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 MISSING = ("", *r"NA N/A n/a #N/A <NA> NaN nan NaT null NULL None \N".split())
@@ -105,9 +105,8 @@ def shown(value: object) -> str:
 
 
 def all_shown(values: Sequence[str]) -> str:
-    more = f" and {len(values) - _SHOWN_ITEMS:,} more" * (len(values) > _SHOWN_ITEMS)
-    cut = (value if len(value) <= 30 else f"{value[:27]}..." for value in values[:_SHOWN_ITEMS])
-    return ", ".join(map(shown, cut)) + more
+    cut = (value if len(value) <= 30 else f"{value[:27]}..." for value in values)
+    return listed(list(map(shown, cut)), _SHOWN_ITEMS)
 
 
 def is_number(text: str) -> bool:
