@@ -38,6 +38,21 @@ def test_a_mean_over_datasets_leaves_out_a_model_that_lacks_one(capsys):
     assert not any(line.startswith("tgn") for line in lines)
 
 
+def test_a_dataset_in_which_no_query_has_a_rival_is_explained(capsys):
+    contents = stored_sweep()
+    for protocol, runs in contents.tested():
+        for run in runs:
+            found = contents.folder.predictions(run.id, protocol)
+            rivals = found.rivals * (protocol.split == "val")
+            alone = replace(found, rivals=rivals, never_seen=found.new_node)
+            contents.folder.save_predictions(run.id, protocol, alone)
+
+    print_leaderboards(contents, tgsweep.report("sweep").tables)
+
+    assert "no test query has a rival" in capsys.readouterr().out
+    assert "no test query has a rival" in Path("sweep/report.html").read_text()
+
+
 def test_a_leaderboard_shows_intervals_around_the_score_and_the_gap(capsys):
     contents = stored_sweep()
     tables = reduce(contents)

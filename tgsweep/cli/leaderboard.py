@@ -5,7 +5,7 @@ import pandas as pd
 from tgsweep.cli.console import console, say
 from tgsweep.cli.summary import plain_table, print_outdated
 from tgsweep.evaluation.slices import THIN
-from tgsweep.reduce.leaderboards import Leaderboard, boards
+from tgsweep.reduce.leaderboards import Leaderboard, boards, unranked
 from tgsweep.reduce.scorecard import caption_of, notes_on, verdicts
 from tgsweep.reduce.significance import ALPHA, format_p
 from tgsweep.reduce.tables import Tables
@@ -31,6 +31,8 @@ def print_leaderboards(contents: Contents, tables: Tables, tracked: bool = False
             "model, count the noise of both the seeds and the test period. p: permutation test of "
             f"that gap, Holm-adjusted; * p ≤ {ALPHA}."
         )
+    for sentence in unranked(contents, tables):
+        say(sentence, "yellow")
     if not tables.scorecard.empty:
         _print_scorecard(tables.scorecard)
     print_outdated(contents)

@@ -185,6 +185,17 @@ def boards(contents: Contents, tables: Tables, metric: str | None = None) -> Ite
         )
 
 
+def unranked(contents: Contents, tables: Tables) -> Iterator[str]:
+    """Yields a sentence for each dataset that was tested, but has no query to rank."""
+    ranked = set(tables.results["dataset"][tables.results["split"] == "test"])
+    tested = (runs[0].cell.dataset.name for each, runs in contents.tested() if each.split == "test")
+    for name in dict.fromkeys(name for name in tested if name not in ranked):
+        yield (
+            f"{name} has no test results, since no test query has a rival: every candidate is true "
+            "at its time."
+        )
+
+
 def _protocols(contents: Contents) -> dict[tuple[str, ...], EvalProtocol]:
     """Each dataset's protocols, in the config's order. A model may skip some of them."""
     keys: dict[str, dict[tuple[str, ...], EvalProtocol]] = {}

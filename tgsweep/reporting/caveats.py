@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tgsweep.evaluation.slices import THIN
+from tgsweep.reduce.leaderboards import unranked
 from tgsweep.reporting.report_data import Group, Part, ReportData, Text
 from tgsweep.reporting.typeset import Table, counted, distinct, listed
 
@@ -12,7 +13,11 @@ _CAUSES = 20
 
 
 def caveats(report: ReportData) -> Iterator[Part]:
-    points = [*report.contents.outdated, *departures(report)]
+    points = [
+        *report.contents.outdated,
+        *departures(report),
+        *unranked(report.contents, report.tables),
+    ]
     points += [*_of_trials(report), *_of_gpus(report), *_of_results(report)]
     yield from (Text(point, "point") for point in points)
     if not points:
