@@ -1,4 +1,4 @@
-"""Runs every benchmark in turn, beside the peers whose checkouts are given.
+"""Runs the benchmarks in turn, but for `tgb`, beside the peers whose checkouts are given.
 
 Each part is also a script of its own, with more options: `python -m jobs.benchmark.step --help`.
 """
@@ -17,13 +17,16 @@ PARTS = {  # and the options that each is handed
     "forecasters": ("facts", *REFERENCES),
     "evaluator": (),
     "ranking": (),
+    "peer_ranking": ("events", "dyglib"),
     "all_pairs": (),
     "memory": (),
+    "worker_memory": ("events",),
     "loading": (),
     "sweep": (),
     "sharing": (),
     "report": (),
 }
+_NEEDS_ALL = ("peer_ranking", "worker_memory")  # of their options, and are left out otherwise
 _ITS_NAME = {"events": "data", "facts": "data"}
 
 
@@ -39,6 +42,8 @@ def main() -> None:
         given = [
             f"--{_ITS_NAME.get(key, key)}={options[key]}" for key in PARTS[part] if options[key]
         ]
+        if part in _NEEDS_ALL and len(given) < len(PARTS[part]):
+            continue
         print(f"\n== {part}", flush=True)
         if subprocess.call([sys.executable, "-m", f"jobs.benchmark.{part}", *given]):
             failed.append(part)

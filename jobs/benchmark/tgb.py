@@ -19,7 +19,8 @@ from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.data.sources import FileSource
 from tgsweep.evaluation.metrics import measure
 from tgsweep.evaluation.replay import Replay
-from tgsweep.evaluation.steps import run_to_end
+from tgsweep.evaluation.steps import eager_pass, run_to_end
+from tgsweep.training.loop import trainer_for
 from tgsweep.trial.device import keep_freed_memory
 from tgsweep.trial.run import build_model
 from tgsweep.trial.spec import TrialSpec
@@ -52,18 +53,38 @@ def write(folder: Path, events: int, nodes: int, negatives: int) -> None:
             pickle.dump(dict(zip(keys, drawn, strict=True)), file, protocol=4)
 
 
+def tgn_step(path: Path) -> float:
+    """CPU seconds for one of the last training steps, with a message waiting for every node."""
+    keep_freed_memory()
+    shard = Shard.build(load(FileSource.model_validate({"path": path, "split": "events"})))
+    model = build_model(TrialSpec(data="", model="tgn", params={}, seed=0), shard)
+    model.get_buffer("memory.pending")[:-1] = True
+    trainer, seconds = trainer_for(model, shard, 0, eager_pass), []
+    for step in trainer.steps[-21:-1]:
+        started = process_time()
+        run_to_end(trainer.timing_step(step)())
+        seconds.append(process_time() - started)
+    return float(np.median(seconds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="written if it does not exist")
     parser.add_argument("--events", type=int, default=40_000_000)
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--negatives", type=int, default=20)
+    parser.add_argument("--tgn", type=Path, help="time TGN's step instead, beside this file's")
     options = parser.parse_args()
     if not options.folder.exists():
-        writer = multiprocessing.get_context("spawn").Process(target=write, kwargs=vars(options))
+        sizes = (options.folder, options.events, options.nodes, options.negatives)
+        writer = multiprocessing.get_context("spawn").Process(target=write, args=sizes)
         writer.start()
         writer.join()
     torch.set_num_threads(1)
+    if options.tgn:
+        for path in (options.tgn, options.folder):
+            print(f"{path.name}: {1000 * tgn_step(path):.1f} ms a step", flush=True)
+        return
 
     def report(stage: str) -> None:
         print(

@@ -54,7 +54,7 @@ def measure(name: str, data: Path, seconds: float) -> str:
 def main() -> None:
     names = [name for name in MODELS if name != ORACLE]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="an event file, such as UCI")
+    parser.add_argument("--data", type=Path, required=True, help="an event file, such as UCI")
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--seconds", type=float, default=20, help="of training, and of ranking")
     options = parser.parse_args()

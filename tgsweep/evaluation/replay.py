@@ -12,6 +12,7 @@ from torch import Tensor
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.all_nodes import AllNodesScorer
 from tgsweep.evaluation.predictions import Predictions
+from tgsweep.evaluation.progress import ReplayProgress
 from tgsweep.evaluation.protocol import Filter, HistoryMode
 from tgsweep.evaluation.scorers import SampledScorer, Scorer
 from tgsweep.evaluation.steps import (
@@ -48,7 +49,9 @@ class Replay:
         history: HistoryMode = "online",
         filters: Sequence[Filter] = ("time-aware",),
         make_pass: MakePass = eager_pass,
+        progress: ReplayProgress | None = None,
     ) -> None:
+        self._progress = progress or ReplayProgress()
         self._model, self._index, self._eval_set = model, shard.index, eval_set
         span, time = shard.spans[eval_set.split], shard.host_time
         frozen_at = int(time[span.start]) if history == "frozen" else None
@@ -97,6 +100,7 @@ class Replay:
     def run(self) -> Stepper[dict[Filter, Predictions]]:
         self._model.eval()
         steps = self._pass(self._step, self._state)
+        steps = self._progress.counted(steps, len(self.steps), self._eval_set.split)
         for window, count in self._versioned:
             _observe_versioned(self._model, self._index, window)
             yield from islice(steps, count)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.evaluation.metrics import measure, per_query
+from tgsweep.evaluation.progress import ReplayProgress
 from tgsweep.evaluation.protocol import Validation
 from tgsweep.evaluation.replay import Replay, observe_split
 from tgsweep.evaluation.steps import MakePass, Stepper, eager_pass, revealed_span, run_to_end
@@ -42,6 +43,7 @@ def train(
     paused: State | None = None,
     seconds: float = math.inf,
     epochs: int | None = None,
+    progress: ReplayProgress | None = None,
 ) -> Stepper[tuple[Training, State]]:
     """Returns the best epoch's state as it was at the end of the training split.
 
@@ -50,7 +52,9 @@ def train(
     """
     config, seen, begun = model.config, shard.without_held_out(), perf_counter()
     model.fit(revealed_span(seen.index, seen.spans["train"]))
-    replay = Replay(model, shard, eval_set, validation.history, make_pass=make_pass)
+    replay = Replay(
+        model, shard, eval_set, validation.history, make_pass=make_pass, progress=progress
+    )
 
     def validate() -> Stepper[dict[str, float | None]]:
         predictions, rules = (yield from replay.run())["time-aware"].contested(), shard.rules
@@ -96,8 +100,8 @@ def train(
         if is_over(summary.curve, summary.best_epoch, config):
             break
         if perf_counter() - begun >= seconds or len(summary.curve) >= (epochs or config.epochs):
-            progress = {"summary": summary.model_dump(), "trainer": trainer.state_dict()}
-            return summary, {**progress, "best": best}
+            so_far = {"summary": summary.model_dump(), "trainer": trainer.state_dict()}
+            return summary, {**so_far, "best": best}
 
     summary.validation = summary.curve[summary.best_epoch - 1].validation
     if summary.validation is None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from tgsweep.data.shards import EvalSet, Shard
+from tgsweep.evaluation.progress import ReplayProgress
 from tgsweep.evaluation.protocol import EvalProtocol
 from tgsweep.evaluation.replay import Replay, observe_split
 from tgsweep.evaluation.steps import MakePass, Stepper, eager_pass
@@ -38,6 +39,7 @@ def run_job(
     shard: Shard,
     eval_sets: Mapping[EvalSetKey, EvalSet],
     make_pass: MakePass = eager_pass,
+    progress: ReplayProgress | None = None,
 ) -> Stepper[Outcome]:
     spec, device = job.spec, shard.index.device
     if job.code:
@@ -59,10 +61,23 @@ def run_job(
                 ]
             )
         protocols = tuple(each for each in job.protocols if isinstance(each, EvalProtocol))
-        return (yield from _evaluate(model, shard, eval_sets, protocols, job.latencies, make_pass))
+        return (
+            yield from _evaluate(
+                model, shard, eval_sets, protocols, job.latencies, make_pass, progress
+            )
+        )
     eval_set, seed = eval_sets[job.eval_sets[0]], spec.seed or 0
     training, state = yield from train(
-        model, shard, eval_set, spec.validation, seed, make_pass, state, job.seconds, job.epochs
+        model,
+        shard,
+        eval_set,
+        spec.validation,
+        seed,
+        make_pass,
+        state,
+        job.seconds,
+        job.epochs,
+        progress,
     )
     checkpoint = io.BytesIO()
     torch.save(state, checkpoint)
@@ -76,6 +91,7 @@ def _evaluate(
     protocols: tuple[EvalProtocol, ...],
     timed: bool,
     make_pass: MakePass,
+    progress: ReplayProgress | None,
 ) -> Stepper[Outcome]:
     outcome = Outcome()
     for split in ("val", "test"):
@@ -85,7 +101,7 @@ def _evaluate(
         for (history, negatives), group in groupby(wanted, lambda p: (p.history, p.negatives)):
             by_filter, eval_set = {each.filter: each for each in group}, eval_sets[split, negatives]
             started = perf_counter()
-            replay = Replay(model, shard, eval_set, history, list(by_filter), make_pass)
+            replay = Replay(model, shard, eval_set, history, list(by_filter), make_pass, progress)
             predictions = yield from replay.run()
             throughput = len(eval_set.facts) / (perf_counter() - started)
             p50 = p99 = None

@@ -23,6 +23,7 @@ from tgsweep.models.layers.sharing import distinct
 
 # Activations in one block of embeddings: within a CPU's cache, or enough to fill a GPU.
 _BLOCK_FLOATS = {"cpu": 2**24, "cuda": 2**29}
+_CALLS_PER_STEP = 8
 
 
 class StreamModel(Model):
@@ -53,6 +54,11 @@ class PairModel(StreamModel):
         """Returns the head's hidden layer [P, width], before its activation."""
         both = self.embed_pairs(past, ends, time, pairs)
         return self.head_source(both[0::2]) + self.head_destination(both[1::2])
+
+    def rows_per_call(self) -> int:
+        """Rows share nothing, and short steps let a ranking show its progress and be stopped."""
+        most = _CALLS_PER_STEP * self.pairs_per_call() // self.graph.destinations
+        return max(1, min(super().rows_per_call(), most))
 
     def score(self, past: History, queries: Queries) -> Tensor:
         ends = torch.cat([queries.src[:, None], queries.candidates], 1)
