@@ -24,9 +24,9 @@ from tgsweep.sweep.launchers.ray_up import started_from_here
 from tgsweep.sweep.workers.actors import failure
 from tgsweep.sweep.workers.capacity import possible_nodes
 from tgsweep.sweep.workers.fallbacks import Fallbacks
-from tgsweep.sweep.workers.gpu_shares import GpuShares
 from tgsweep.sweep.workers.job_queue import JobQueue
 from tgsweep.sweep.workers.pool import cause_of_death
+from tgsweep.sweep.workers.shares import GpuShares, NodeShares
 from tgsweep.trial.limits import limited
 from tgsweep.trial.spec import Job, Outcome
 from tgsweep.trial.usage import peak_resident_mb
@@ -73,6 +73,17 @@ def test_an_override_ignores_measurements_and_a_suspect_runs_alone():
         shares.append(gpu_shares.share(job(seed=1)))
 
     assert shares == [1 / 20, 1, 1 / 20]
+
+
+def test_a_cpu_job_reserves_what_its_kind_or_else_its_model_has_been_seen_to_need():
+    shares = NodeShares(None)
+    assert (shares.share(job()), NodeShares(0.5).share(job())) == (2000, 500)
+
+    shares.measured(job(), 400)
+    assert (shares.share(job(seed=1)), shares.share(job(width=64))) == (500, 800)
+    shares.measured(job("b"), 6000)
+    assert [shares.share(job(data)) for data in "abc"] == [500, 7500, 7500]
+    assert shares.share(Job(small_spec("edgebank"))) == 2000
 
 
 def test_a_failure_is_told_from_a_setback():
@@ -165,6 +176,7 @@ def test_a_cluster_file_passes_ray_s_validation_and_installs_this_project(name):
     for commands in (config["head_setup_commands"], config["worker_setup_commands"]):
         assert any("uv sync --locked --no-dev --extra cluster" in each for each in commands)
         assert not any("pip install" in each for each in commands)
+    assert ".bashrc" not in json.dumps(config)
     assert "RAY_AUTH_MODE" not in json.dumps(config)
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
 
@@ -173,6 +185,8 @@ def test_the_aws_cluster_has_a_head_that_trains_nothing_and_spot_gpus_on_demand(
     config = read_mapping(ROOT / "cluster.yaml")
     workers = config["available_node_types"]["gpu"]
 
+    images = {each["node_config"]["ImageId"] for each in config["available_node_types"].values()}
+    assert [image.startswith("resolve:ssm:/aws/service/") for image in images] == [True]
     assert possible_nodes(config) == [{"CPU": 0}] + [{"CPU": 4, "GPU": 1}] * 8
     assert (workers["min_workers"], workers["node_config"]["InstanceMarketOptions"]) == (
         0,

@@ -1,5 +1,7 @@
 """The driver runs the jobs that a sweep folder lacks, so launching and resuming are the same."""
 
+import math
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -7,6 +9,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tgsweep.errors import ClusterError
 from tgsweep.models.plugins.registry import entry_of
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.job_results import JobResults
@@ -31,14 +34,23 @@ _LOSSES = {
 class Driver:
     """Queues each cell's jobs, sends them to workers, and saves their outcomes in the folder."""
 
-    def __init__(self, folder: SweepFolder, listener: Listener, on_trial: OnTrial) -> None:
+    def __init__(
+        self,
+        folder: SweepFolder,
+        listener: Listener,
+        on_trial: OnTrial,
+        checkpoint_seconds: float = math.inf,
+    ) -> None:
+        """`checkpoint_seconds` caps the config's, for a run that is expected to be cut short."""
+        self._checkpoint_seconds = checkpoint_seconds
         self._folder, self._listener, self._on_trial = folder, listener, on_trial
         manifest = folder.manifest()
         self._config = stored_config(folder)
         self._waiters: dict[Hashable, list[CellSearch]] = {}  # by job, as are the next two
         self._failed: set[Hashable] = set()  # in this run; not tried again until the next
         self._retries: Counter[Hashable] = Counter()
-        self._said: set[str] = set()
+        self._eager: set[str] = set()  # the models that have been said to run eagerly
+        self.stopping = threading.Event()  # once set, running jobs go on to their checkpoints only
         self._results = JobResults(folder)
 
         cells = [folder.cell(key) for key in manifest.cells]
@@ -88,7 +100,9 @@ class Driver:
 
         def prepare(queued: Job) -> tuple[Job, list[Any]]:
             job = replace(
-                self._results.ready_to_send(queued), code=entry_of(queued.spec.model).code
+                self._results.ready_to_send(queued),
+                code=entry_of(queued.spec.model).code,
+                seconds=min(queued.seconds, self._checkpoint_seconds),
             )
             if resources.trial_seconds:
                 left = resources.trial_seconds - self._results.seconds_spent(queued)
@@ -101,12 +115,17 @@ class Driver:
 
         with (
             closing(Shards(self._folder.path)) as shards,
-            closing(WorkerPools(resources, self._queue, self._notify, autoscaled)) as workers,
+            closing(
+                WorkerPools(resources, self._queue, self._listener.notice, autoscaled)
+            ) as workers,
         ):
             shards.load(self._queue.next_for([])[0].spec.data)  # while the workers start
             while workers.busy:
-                workers.resize()
-                workers.hand_out(prepare)
+                if not self.stopping.is_set():
+                    workers.resize()
+                    workers.hand_out(prepare)
+                elif not workers.lanes:
+                    raise ClusterError("time is up, and every running trial has a checkpoint")
                 self._progress.lanes = workers.lanes
                 for job, outcome in workers.collect(timeout=0.5):
                     self._receive(job, outcome, shards)
@@ -128,9 +147,10 @@ class Driver:
                 self._queue.push([job], FIRST)
                 return
             outcome.error = f"{_LOSSES[outcome.retry_reason]} {ATTEMPTS} times: {outcome.error}"
-        if (gpu := outcome.usage and outcome.usage.gpu) and gpu.eager_because:
-            label = self._waiters[key][0].cell.model
-            self._notify(f"{label} runs eagerly, and so more slowly: {gpu.eager_because}.")
+        gpu, label = outcome.usage and outcome.usage.gpu, self._waiters[key][0].cell.model
+        if gpu and gpu.eager_because and label not in self._eager:
+            self._eager.add(label)
+            self._listener.notice(f"{label} runs eagerly, and so more slowly: {gpu.eager_because}.")
         record = self._results.save(job, outcome)
         del self._retries[key]  # progress has been made
         if outcome.error:
@@ -150,12 +170,6 @@ class Driver:
             self._advance(search)
         if not self._unfinished[job.spec.data]:
             shards.forget(job.spec.data)
-
-    def _notify(self, message: str) -> None:
-        """Passes a message on, unless one that is the same up to its colon has been."""
-        if (subject := message.partition(": ")[0] or message) not in self._said:
-            self._said.add(subject)
-            self._listener.notice(message)
 
     def _count(self, job: Job) -> None:
         progress, failed = self._progress, _key(job) in self._failed

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pandas as pd
 import torch
-from joblib import cpu_count
 
+from tgsweep.allocation import cpu_count
 from tgsweep.data.dataset import Dataset
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError, InputError, UnusableGpuError

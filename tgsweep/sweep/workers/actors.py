@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import torch
 from ray.exceptions import RayError, RayTaskError
@@ -22,7 +23,8 @@ from tgsweep.evaluation.steps import Stepper, eager_pass
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.plugins.registry import entry_of, register
 from tgsweep.store.folder import SweepFolder
-from tgsweep.sweep.workers.gpu_shares import kind_of
+from tgsweep.sweep.workers.proxy import CpuOutcome
+from tgsweep.sweep.workers.shares import kind_of
 from tgsweep.training.capture import CapturedPasses
 from tgsweep.trial.determinism import is_affordable, set_deterministic
 from tgsweep.trial.device import SharedDevice, return_freed_memory
@@ -39,6 +41,7 @@ _NOT_DETERMINISTIC = (
     "use_deterministic_algorithms"  # in the error of an operator with no such kernel
 )
 _KEPT_ON_DEVICE = 16  # shards and evaluation sets, least recently used first out
+_LARGE_MB = 1000  # of a job after which a CPU worker hands its freed memory back
 
 
 class ShardServer:
@@ -73,11 +76,11 @@ class Worker:
         self._lock = threading.Lock()
         self._fetch = lru_cache(maxsize=_KEPT_ON_DEVICE)(self._upload)
 
-    def start(self) -> bool:
-        """Whether the device can be used, which a GPU of another make, such as a Mac's, cannot."""
+    def start(self) -> str | None:
+        """Returns its node's id, or None if its GPU is of another make, such as a Mac's."""
         if self._problem and os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray sets it for NVIDIA's
             raise self._problem
-        return not self._problem
+        return None if self._problem else ray.get_runtime_context().get_node_id()
 
     def run(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Outcome:
         """Runs a job. `inputs` are its shard, then its evaluation sets."""
@@ -95,7 +98,15 @@ class Worker:
             usage.trials_at_once = self._company.pop(key)
         extra = {"node": self._node, "gpu": usage if self._on_gpu else None}
         outcome.usage = meter.read().model_copy(update=extra)
-        return outcome
+        if self._on_gpu:
+            return outcome
+        now = psutil.Process().memory_info()  # outside Linux, neither the peak nor what is shared
+        private_mb = (outcome.usage.peak_memory_mb or now.rss / 1e6) - getattr(
+            now, "shared", 0
+        ) / 1e6
+        if private_mb > _LARGE_MB:
+            return_freed_memory()
+        return CpuOutcome(**vars(outcome), private_mb=private_mb)
 
     def _cpu_work(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Stepper[Outcome]:
         try:

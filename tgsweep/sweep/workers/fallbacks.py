@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from tgsweep.sweep.config.schema import Resources
-from tgsweep.sweep.workers.gpu_shares import kind_of
+from tgsweep.sweep.workers.shares import kind_of
 from tgsweep.trial.spec import Job, Outcome
 
 

@@ -2,8 +2,10 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import ray
@@ -11,16 +13,18 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from tgsweep.errors import ClusterError, UnusableGpuError, one_line
 from tgsweep.sweep.config.schema import ATTEMPTS, Resources
+from tgsweep.sweep.workers.capacity import Capacity
 from tgsweep.sweep.workers.fallbacks import Fallbacks
-from tgsweep.sweep.workers.gpu_shares import GpuShares
 from tgsweep.sweep.workers.job_queue import JobQueue
-from tgsweep.sweep.workers.proxy import Reference, WorkerActor
+from tgsweep.sweep.workers.proxy import CpuOutcome, Reference, WorkerActor
+from tgsweep.sweep.workers.shares import GpuShares, NodeShares, Shares
 from tgsweep.trial.spec import Job, Outcome
 
 IDLE_SECONDS = 60.0  # after which a worker is released, so that its node can stop
 GRACE_SECONDS = 60.0  # past a job's time limit, for a step that never ends
 _HELD = 4  # datasets that a worker is taken to hold still
 _QUICK_SECONDS = 0.1  # after such a job a CPU worker gets two, so as not to wait for the driver
+_IDLE_MB = 250  # of a CPU worker that has only imported PyTorch
 
 Prepare = Callable[[Job], tuple[Job, list[Reference]]]  # a job as it is sent, and its inputs
 Ended = Iterator[tuple[Job, Outcome]]
@@ -30,6 +34,7 @@ class _Sent(NamedTuple):
     queued: Job  # as it was in the queue
     job: Job
     share: float  # of the worker
+    memory: float  # reserved for it, in the unit of the pool's `Shares`
     inputs: list[Reference]
 
 
@@ -37,6 +42,7 @@ class _Sent(NamedTuple):
 class _Worker:
     actor: Any
     starting: Reference | None
+    node: str = ""  # its id, once the worker has started
     jobs: dict[Reference, _Sent] = field(default_factory=dict)
     datasets: list[str] = field(default_factory=list)  # the latest last
     heard: float = field(default_factory=time.monotonic)  # when it last took or finished a job
@@ -47,8 +53,11 @@ class _Worker:
         return sum(sent.share for sent in self.jobs.values())
 
 
-class Pool:
-    """CPU workers, which run one job at a time."""
+class Pool(ABC):
+    """The workers that each take one `resource`, and the jobs that wait for them."""
+
+    resource: str
+    _shares: Shares
 
     def __init__(self, resources: Resources, queue: JobQueue) -> None:
         self._resources, self.queue = resources, queue
@@ -58,6 +67,16 @@ class Pool:
     @property
     def running(self) -> int:
         return sum(min(len(worker.jobs), self._lanes) for worker in self._workers)
+
+    @property
+    def starting(self) -> int:
+        """The number of workers that wait for a node, or are starting on one."""
+        return sum(worker.starting is not None for worker in self._workers)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether there are jobs, but no worker has started."""
+        return bool(self.queue) and self.starting == len(self._workers)
 
     def resize(self, room: int) -> int:
         """Starts or releases workers, and returns how many have work. One that no node has room for
@@ -88,13 +107,15 @@ class Pool:
             others = [each.datasets for each in self._workers if each is not worker]
             bundle = queue.next_for(worker.datasets, others)
             ahead = worker.quick and len(queue) > 2 * len(self._workers)
-            if worker.load + self._share(bundle[0]) > 1 + ahead + 1e-9:
+            full = worker.load + self._share(bundle[0]) > 1 + ahead + 1e-9
+            memory = max(map(self._shares.share, bundle))
+            if full or not self._node_has_room(worker, memory):
                 open_.remove(worker)
                 continue
             queue.remove(bundle)
             for queued in bundle:
                 job, inputs = prepare(queued)
-                sent = _Sent(queued, self._ready_to_send(job), self._share(queued), inputs)
+                sent = _Sent(queued, self._ready_to_send(job), self._share(queued), memory, inputs)
                 worker.jobs[worker.actor.call.remote("run", sent.job, inputs)] = sent
             data, worker.heard = bundle[0].spec.data, time.monotonic()
             worker.datasets = [*(each for each in worker.datasets if each != data), data][-_HELD:]
@@ -119,24 +140,21 @@ class Pool:
         for worker in list(self._workers):
             self._remove(worker)
 
-    def _new_actor(self) -> Any:
-        threads = self._resources.threads
-        return WorkerActor.options(num_cpus=threads).remote("Worker", False, threads)
+    @abstractmethod
+    def _new_actor(self) -> Any: ...
 
+    @abstractmethod
     def _share(self, job: Job) -> float:
-        return 1
+        """The fraction of a worker that the job takes."""
 
-    def _ready_to_send(self, job: Job) -> Job:
-        return job
+    def _node_has_room(self, worker: _Worker, memory: float) -> bool:
+        return True
 
-    def _suspect(self, job: Job, strongly: bool) -> None:
-        """Notes that the job's worker was lost."""
+    @abstractmethod
+    def _ready_to_send(self, job: Job) -> Job: ...
 
-    def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended:
-        worker.quick = outcome.usage is not None and outcome.usage.seconds < _QUICK_SECONDS
-        if outcome.retry_reason != "data lost":  # the others are the job's own failure here
-            outcome.retry_reason = None
-        yield sent.queued, outcome
+    @abstractmethod
+    def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended: ...
 
     def _hear(self, worker: _Worker, reference: Reference) -> Ended:
         try:
@@ -148,7 +166,7 @@ class Pool:
         if not worker.starting:
             yield from self._ended(worker, worker.jobs.pop(reference), answer)
         elif answer:
-            worker.starting, self._failed_starts = None, 0
+            worker.starting, worker.node, self._failed_starts = None, answer, 0
         elif self.running:
             raise ClusterError("PyTorch can use only some of this cluster's GPUs")
         else:
@@ -163,7 +181,7 @@ class Pool:
             raise ClusterError(f"workers die as they start: {cause_of_death(error)}") from error
         for place, sent in enumerate(worker.jobs.values()):
             if place < self._lanes:
-                self._suspect(sent.queued, strongly=False)
+                self._shares.suspect(sent.queued)
                 account = f"{cause_of_death(error)}\n{error}"
                 yield sent.queued, Outcome(error=account, retry_reason="worker died")
             else:  # it was still waiting its turn
@@ -183,7 +201,7 @@ class Pool:
             cause = "TimeoutError: it ran past resources.trial_seconds, within a single step"
             yield running.pop(0).queued, Outcome(error=cause)
         for sent in running:  # on their own, the one that is stuck will show
-            self._suspect(sent.queued, strongly=True)
+            self._shares.suspect(sent.queued, strongly=True)
             yield sent.queued, Outcome(retry_reason="displaced")
 
     def _remove(self, worker: _Worker) -> None:
@@ -191,14 +209,63 @@ class Pool:
         self._workers.remove(worker)
 
 
+class CpuPool(Pool):
+    """CPU workers, which run one job at a time, and as many on a node as its memory holds."""
+
+    resource = "CPU"
+
+    def __init__(self, resources: Resources, queue: JobQueue, capacity: Capacity) -> None:
+        super().__init__(resources, queue)
+        self._shares, self._capacity = NodeShares(resources.trial_memory_gb), capacity
+        self._short_of_memory = False  # only then is a job paused to be measured
+
+    def room(self) -> int:
+        """How many workers the cluster holds, if all jobs are as large as the next."""
+        memory = self._shares.share(self.queue.next_for([])[0]) if self.queue else _IDLE_MB
+        room = self._capacity.workers(False, self._resources.threads, memory)
+        self._short_of_memory |= room < self._capacity.workers(False, self._resources.threads)
+        return room
+
+    def _new_actor(self) -> Any:
+        threads = self._resources.threads
+        return WorkerActor.options(num_cpus=threads).remote("Worker", False, threads)
+
+    def _share(self, job: Job) -> float:
+        return 1
+
+    def _node_has_room(self, worker: _Worker, memory: float) -> bool:
+        """A job always fits on a node where nothing else runs."""
+        beside = [each for each in self._workers if each.node == worker.node and each is not worker]
+        held = sum(
+            max((sent.memory for sent in each.jobs.values()), default=_IDLE_MB) for each in beside
+        )
+        alone = not any(each.jobs for each in beside)
+        return alone or held + memory <= self._capacity.memory_mb(worker.node)
+
+    def _ready_to_send(self, job: Job) -> Job:
+        return self._shares.ready_to_send(job) if self._short_of_memory else job
+
+    def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended:
+        worker.quick = outcome.usage is not None and outcome.usage.seconds < _QUICK_SECONDS
+        if outcome.retry_reason != "data lost":  # the others are the job's own failure here
+            outcome.retry_reason = None
+            self._shares.clear(sent.queued)
+        if isinstance(outcome, CpuOutcome) and not outcome.error:
+            self._shares.measured(sent.queued, outcome.private_mb)
+        yield sent.queued, outcome
+
+
 class GpuPool(Pool):
     """GPU workers, each of which runs as many jobs at once as fit."""
+
+    resource = "GPU"
+    _shares: GpuShares
 
     def __init__(
         self, resources: Resources, queue: JobQueue, notify: Callable[[str], None]
     ) -> None:
         super().__init__(resources, queue)
-        self._shares, self._notify = GpuShares(resources.trials_per_gpu), notify
+        self._shares, self._notify = GpuShares(resources.trials_per_gpu), cache(notify)  # once
         self._fallbacks, self._lanes = Fallbacks(resources), self._shares.lanes
 
     def _new_actor(self) -> Any:
@@ -211,9 +278,6 @@ class GpuPool(Pool):
 
     def _ready_to_send(self, job: Job) -> Job:
         return self._fallbacks.applied_to(self._shares.ready_to_send(job))
-
-    def _suspect(self, job: Job, strongly: bool) -> None:
-        self._shares.suspect(job, strongly)
 
     def _ended(self, worker: _Worker, sent: _Sent, outcome: Outcome) -> Ended:
         queued, faulted = sent.queued, outcome.retry_reason == "device fault"

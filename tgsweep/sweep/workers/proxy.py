@@ -1,12 +1,22 @@
 """Starting an actor without importing its module, and with it PyTorch, in the driver."""
 
 import gc
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 import ray
 
+from tgsweep.trial.spec import Outcome
+
 Reference = Any  # a ray.ObjectRef
+
+
+@dataclass
+class CpuOutcome(Outcome):
+    """An outcome with its worker's peak memory, less the datasets and libraries that are shared."""
+
+    private_mb: float = 0
 
 
 class TgsweepActor:

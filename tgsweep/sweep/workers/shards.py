@@ -1,12 +1,12 @@
 """The driver's side of the shard actors."""
 
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tgsweep.allocation import cpu_count
 from tgsweep.sweep.config.schema import ATTEMPTS
 from tgsweep.sweep.workers.proxy import Reference, ShardActor
 from tgsweep.trial.spec import EvalSetKey, Job
@@ -53,7 +53,7 @@ class Shards:
             ray.kill(server)
 
     def _next_server(self) -> Any:
-        if len(self._servers) * _CPUS_PER_SERVER < (os.cpu_count() or 1):
+        if len(self._servers) * _CPUS_PER_SERVER < cpu_count():
             here = ray.get_runtime_context().get_node_id()  # where the sweep folder is
             options = ShardActor.options(
                 num_cpus=0,
