@@ -22,6 +22,7 @@ from tgsweep.cli import app
 from tgsweep.graph.tensors import to_device
 from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.config.schema import Resources
+from tgsweep.sweep.launchers import slurm
 from tgsweep.sweep.launchers.cluster import Cluster
 from tgsweep.sweep.workers import capacity
 from tgsweep.sweep.workers.job_queue import JobQueue
@@ -125,6 +126,39 @@ def aws_cluster(monkeypatch):
 
 def _on_no_node(options, **given):
     return options(**given, resources={"a node that has yet to start": 1})
+
+
+def test_only_as_many_cpu_workers_start_and_run_as_the_memory_holds(monkeypatch):
+    data, folder = dataset_of(random_rows(0)), SweepFolder(Path("sweep"))
+    folder.save_dataset(data)
+    queue, memory = JobQueue([data.checksum]), [3000]
+    for seed in range(8):
+        spec = small_spec("static", seed, epochs=2).model_copy(update={"data": data.checksum})
+        queue.push([Job(spec)], (0,))
+    monkeypatch.setattr(capacity, "_memory_mb", lambda node: memory[0])
+
+    def step():
+        workers.resize()
+        while workers.cpus.starting:
+            list(workers.collect(timeout=1))
+        workers.hand_out(lambda job: (job, shards.inputs(job)))
+        counts, outcomes = (len(workers.cpus._workers), workers.lanes), []
+        while workers.lanes:
+            outcomes += [outcome for _, outcome in workers.collect(timeout=1)]
+        return counts, outcomes[0]
+
+    with (
+        closing(Shards(folder.path)) as shards,
+        closing(WorkerPools(Resources(device="cpu"), queue, print)) as workers,
+    ):
+        unmeasured, first = step()
+        measured, second = step()
+        memory[0] = first.private_mb
+        crowded, _ = step()
+
+    assert (unmeasured, measured, crowded) == ((1, 1), (2, 2), (2, 1))
+    assert [len(each.training.curve) for each in (first, second)] == [1, 2]
+    assert 50 < first.private_mb < first.usage.peak_memory_mb
 
 
 def test_a_gpu_that_pytorch_cannot_use_stops_the_sweep_with_the_cure():
@@ -335,6 +369,33 @@ def test_a_time_limit_counts_across_checkpoints_and_fails_only_its_trial():
     assert (slow.state, quick.state) == ("failed", "done")
     assert "trial_seconds" in slow.record.cause
     assert "Traceback" in slow.record.error
+
+
+def test_slurm_s_warning_stops_a_sweep_at_its_trials_next_checkpoints(monkeypatch):
+    for name in ("SLURM_JOB_ID", "SLURM_JOB_NUM_NODES", "SLURMD_NODENAME"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr(slurm, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("tgsweep.api.sweeps.choose_launcher", lambda _: slurm.Slurm())
+    run = WorkerPools.hand_out
+
+    def warned_once_running(self, prepare):
+        run(self, prepare)
+        if self.lanes:
+            signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(WorkerPools, "hand_out", warned_once_running)
+    config = {
+        "datasets": [str(write_events("events.csv"))],
+        "models": [{"name": "static", "params": {"epochs": 5, "width": 2}}],
+        "resources": {"device": "cpu", "workers": 1},
+    }
+
+    with pytest.raises(tgsweep.ClusterError, match="time is up"):
+        tgsweep.launch(config, out="sweep", mlflow=False)
+
+    [record] = [trial.record for trial in tgsweep.status("sweep").trials if trial.record]
+    assert len(record.training.curve) == 1
+    assert SweepFolder(Path("sweep")).paused_checkpoint(record.spec.id)
 
 
 def test_a_worker_that_hangs_is_replaced_and_its_trial_fails(monkeypatch):

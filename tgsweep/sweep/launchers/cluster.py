@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from tgsweep.errors import InputError
 from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.launchers.base import Launcher
+from tgsweep.sweep.launchers.node_resources import allocated
 from tgsweep.sweep.launchers.ray_patches import patched_ray
 from tgsweep.sweep.launchers.ray_up import started_from_here
 from tgsweep.sweep.progress import Listener, OnTrial
@@ -24,7 +25,7 @@ _SILENT = {
     "RAY_USAGE_STATS_REPORT_URL": "off",  # or it still reports that reporting is off
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes it copy the working directory
 }
-_EMBEDDED = {
+_LOOPBACK = {
     # Despite its name, this keeps Ray on loopback, and from finding its IP by a UDP connect.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
@@ -40,14 +41,9 @@ class Cluster(Launcher):
     embedded: bool = False
 
     @classmethod
-    def find(cls, address: str | None) -> Self:
-        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            if address:
-                raise InputError("Ray is already running in this process; leave the address out")
-            return cls(None, "the session that this process already has")
-        origin = "--address" if address else "RAY_ADDRESS"
-        address = address or os.environ.get("RAY_ADDRESS")
-        if address not in (None, "", "auto", "local"):
+    def find(cls, address: str, origin: str = "--address") -> Self:
+        """The cluster at an address, which may be empty, "auto" or "local"."""
+        if address not in ("", "auto", "local"):
             if not _answers(address):
                 raise InputError(f"{origin}: no Ray head answers at {address!r} (as in host:6379)")
             return cls(address, f"the cluster at {address} ({origin})")
@@ -67,34 +63,48 @@ class Cluster(Launcher):
     def hints(self) -> Iterable[str]:
         return started_from_here() if self.embedded else ()
 
-    @contextmanager
-    def connected(self) -> Iterator[None]:
-        """A Ray session on this cluster. One that the process has already is left as it is."""
-        with _environment(_SILENT if self.address else _SILENT | _EMBEDDED):
-            import ray
-
-            if ray.is_initialized():
-                yield
-                return
-            options: dict[str, Any] = {}
-            if not self.address:
-                short = len(os.fsencode(_temp_dir())) <= _LONGEST_TEMP_DIR
-                scratch = None if short else f"/tmp/ray-{os.getuid()}"
-                options = {"include_dashboard": False, "_temp_dir": scratch}
-            with patched_ray(embedded=not self.address):
-                try:
-                    ray.init(self.address or "local", logging_level=logging.ERROR, **options)
-                    # Ray puts a native handler in front of Python's, which prints a stack trace and
-                    # aborts the process three seconds later, however its shutdown is going.
-                    with suppress(ValueError, TypeError):  # another thread, or no Python handler
-                        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-                    yield
-                finally:
-                    ray.shutdown()
+    def connected(self) -> AbstractContextManager[None]:
+        return ray_session(self.address)
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def ray_session(
+    address: str | None = None, temp_dir: str | None = None, own_ip: str | None = None
+) -> Iterator[None]:
+    """Joins the cluster at an address, or starts a head within this process's allocation. Only one
+    with `own_ip` can be joined by other machines. An existing session is left as it is."""
+    loopback = not own_ip and (not address or _LOOPBACK.items() <= os.environ.items())
+    with environment(_SILENT | _LOOPBACK if loopback else _SILENT):
+        import ray
+
+        if ray.is_initialized():
+            yield
+            return
+        options: dict[str, Any] = {}
+        if not address:
+            if not temp_dir and len(os.fsencode(_temp_dir())) > _LONGEST_TEMP_DIR:
+                temp_dir = f"/tmp/ray-{os.getuid()}"
+            cpus, memory, store = allocated()
+            options = {"num_cpus": cpus, "_memory": memory, "object_store_memory": store}
+            options |= {
+                "include_dashboard": False,
+                "_temp_dir": temp_dir,
+                "_node_ip_address": own_ip,
+            }
+        with patched_ray(embedded=not address, loopback=loopback):
+            try:
+                ray.init(address or "local", logging_level=logging.ERROR, **options)
+                # Ray puts a native handler in front of Python's, which prints a stack trace and
+                # aborts the process three seconds later, however its shutdown is going.
+                with suppress(ValueError, TypeError):  # another thread, or no Python handler
+                    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+                yield
+            finally:
+                ray.shutdown()
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
     """Sets variables for a while. It touches no other, since the MLflow thread reads those."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)

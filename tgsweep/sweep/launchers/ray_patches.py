@@ -6,13 +6,13 @@ from unittest.mock import patch
 from tgsweep.errors import ClusterError
 
 
-def patched_ray(embedded: bool) -> ExitStack:
+def patched_ray(embedded: bool, loopback: bool) -> ExitStack:
     """Patches Ray's private modules until the returned context ends.
 
     Ray reads its constants from the environment once, and may have been imported already. Its API
     server asks cloud metadata addresses where it is, even with the dashboard and usage reports off.
     """
-    constants = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, "ENABLE_RAY_CLUSTER": not embedded}
+    constants = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, "ENABLE_RAY_CLUSTER": not loopback}
     values: dict[str, object] = {f"ray_constants.{name}": each for name, each in constants.items()}
     if embedded:
         values["node.Node.start_api_server"] = lambda *_, **__: None

@@ -1,6 +1,7 @@
 """Reaching the head of a cluster that `ray up` has started."""
 
 import json
+import shlex
 import sys
 import tempfile
 from collections import deque
@@ -11,29 +12,57 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from tgsweep.errors import ClusterError, InputError
 from tgsweep.sweep.config.loading import read_mapping
+from tgsweep.sweep.launchers.remote import LOCAL_FILES
 
 _MARK = "from-the-head:"  # tells a command's output from Ray's own
+_PATH = "PATH=~/tgsweep/.venv/bin:$PATH"  # where the cluster files install the project
+_JOBS = "--address http://127.0.0.1:8265"  # the head's job server, as seen from the head
+_STATUS = (
+    "import sys; from ray.job_submission import JobSubmissionClient as Client; "
+    "jobs = Client('http://127.0.0.1:8265').list_jobs(); "
+    "print(*[job.status.value for job in jobs if job.submission_id == sys.argv[1]])"
+)
 
 
-class RayUpTransport:
-    """A `Transport` through `ray exec` and `ray rsync-up` or `ray rsync-down`."""
+class RayUpHead:
+    """A `Head` through `ray exec` and `ray rsync-up` or `ray rsync-down`."""
 
     def __init__(self, file: Path) -> None:
         if not file.is_file():
             raise InputError(f"--address: no such file: {file}")
         if "provider" not in read_mapping(file):
             raise InputError(f"--address: {file} has no `provider`, so is not a file for `ray up`")
-        self.file = file
+        self._file, self.address = file, str(file.absolute())
 
-    def command(self, command: str) -> Iterator[str]:
-        marked = f"set -o pipefail; {{ {command}; }} 2>&1 | sed -u 's/^/{_MARK}/'"
-        for line in self._ray("exec", str(self.file), marked):
+    def status(self, job: str) -> str:
+        return self.run(f"python -c {shlex.quote(_STATUS)} {job}")[-1]
+
+    def submit(self, job: str, command: str) -> None:
+        entrypoint = f"bash -c {shlex.quote(command)}"
+        self.run(f"ray job submit {_JOBS} --no-wait --submission-id {job} -- {entrypoint}")
+
+    def log(self, job: str) -> Iterator[str]:
+        return self._command(f"ray job logs {_JOBS} --log-style record --follow {job}")
+
+    def run(self, command: str) -> list[str]:
+        return list(self._command(command))
+
+    def send(self, source: Path, target: Path) -> None:
+        self.run(f"mkdir -p ~/{target}")
+        self._rsync("up", source, target)
+
+    def fetch(self, source: Path, target: Path) -> None:
+        self._rsync("down", source, target)
+
+    def _command(self, command: str) -> Iterator[str]:
+        marked = f"set -o pipefail; {_PATH}; {{ {command}; }} 2>&1 | sed -u 's/^/{_MARK}/'"
+        for line in self._ray("exec", self.address, marked):
             if line.startswith(_MARK):
                 yield line.removeprefix(_MARK)
 
-    def copy(self, direction: str, source: Path, target: Path) -> None:
+    def _rsync(self, direction: str, source: Path, target: Path) -> None:
         # Without the cluster's filters, which are for the source code and leave out sweeps.
-        config = read_mapping(self.file) | {"rsync_exclude": [".lock", ".sent"], "rsync_filter": []}
+        config = read_mapping(self._file) | {"rsync_exclude": LOCAL_FILES, "rsync_filter": []}
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             json.dump(config, file)
             file.flush()
@@ -49,7 +78,7 @@ class RayUpTransport:
                 yield line.rstrip()
         if ray.returncode:
             cause = " ".join(" ".join(last).split())[-300:]
-            failed = f"`ray {arguments[0]} {self.file}` failed"
+            failed = f"`ray {arguments[0]} {self._file}` failed"
             raise ClusterError(f"{failed}; is the cluster up? ({cause})")
 
 

@@ -6,12 +6,11 @@ its `away.json` says so, and nothing else may write to it.
 
 import re
 import secrets
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from tgsweep.errors import ClusterError
 from tgsweep.store.contents import Contents
@@ -20,54 +19,67 @@ from tgsweep.store.schema import RemoteJob
 from tgsweep.sweep.launchers.base import Launcher
 from tgsweep.sweep.progress import Listener, OnTrial
 
-_JOBS = "--address http://127.0.0.1:8265"  # the head's job server, as seen from the head
+UNFINISHED = ("PENDING", "RUNNING")  # of a job's statuses
+LOCAL_FILES = (".lock", ".sent", "away.json")  # about one copy of a folder, so they do not travel
 # The lines of a job's output that are passed on. Its tables are printed once the folder is back.
 _PROGRESS = re.compile(
-    r"\d+/\d+ trials|Ray sees|A node|No node|A GPU|.* runs eagerly|Stopped|Traceback|\w*Error"
-)
-_STATUS = (
-    "import sys; from ray.job_submission import JobSubmissionClient as Client; "
-    "jobs = Client('http://127.0.0.1:8265').list_jobs(); "
-    "print(*[job.status.value for job in jobs if job.submission_id == sys.argv[1]])"
+    r"\d+/\d+ trials|Ray sees|A node|Waiting for|The autoscaler|A GPU|.* runs eagerly|Stopped"
+    r"|Traceback|\w*Error|.*: (command )?not found"
 )
 
 
-class Transport(Protocol):
-    """A way to reach a head. Its methods raise `ClusterError` when they cannot."""
+class Head(Protocol):
+    """A way to reach a head, where paths start at the home folder. Its methods raise
+    `ClusterError` when they cannot."""
 
-    file: Path  # that describes the cluster
+    address: str  # a URL, or the absolute path of a cluster's file
 
-    def command(self, command: str) -> Iterator[str]:
-        """Runs a shell command on the head, for as long as its lines of output are read."""
+    def status(self, job: str) -> str:
+        """The job's status, or an empty string if the head does not know the job."""
 
-    def copy(self, direction: Literal["up", "down"], source: Path, target: Path) -> None:
-        """Copies a folder's content to or from the head, where paths start at the home folder."""
+    def submit(self, job: str, command: str) -> None:
+        """Starts a shell command as a job of that name."""
+
+    def log(self, job: str) -> Iterator[str]:
+        """The lines of the job's output from its start. They may end before the job does."""
+
+    def run(self, command: str) -> list[str]:
+        """Runs a shell command to its end, and returns its lines of output."""
+
+    def send(self, source: Path, target: Path) -> None:
+        """Copies a folder's content to the head, except for `LOCAL_FILES`."""
+
+    def fetch(self, source: Path, target: Path) -> None:
+        """Copies it from the head."""
 
 
 class RemoteLauncher(Launcher):
     """Sends the folder unless it is there already, follows its job, and brings it back."""
 
-    def __init__(self, head: Transport) -> None:
+    def __init__(self, head: Head) -> None:
         self._head = head
-        self.description = f"the cluster of {head.file}, as a job on its head"
+        self.description = f"the cluster of {head.address}, as a job on its head"
 
     def may_hold(self, folder: SweepFolder) -> bool:
-        """False if the folder was sent with another cluster file, unless that has since moved."""
-        sent_with = Path(sent.cluster) if (sent := folder.remote_job()) else self._head.file
-        return not sent_with.exists() or sent_with.samefile(self._head.file)
+        """False if the folder was sent to another address, unless that is a file that has moved."""
+        here = self._head.address
+        there = sent.cluster if (sent := folder.remote_job()) else here
+        if "://" in here or "://" in there:
+            return here == there
+        return not Path(there).exists() or Path(there).samefile(here)
 
     def run(self, folder: SweepFolder, listener: Listener, on_trial: OnTrial) -> None:
         sent, notify = folder.remote_job(), listener.notice
-        if sent is None or not self._status(sent.job):
+        if sent is None or not self._head.status(sent.job):
             sent = self._send(folder, sent, notify)
         resume = folder.resume_command
         notify(f"Job {sent.job} goes on without this command. To follow it: {resume}")
         self._follow(sent.job, notify)
         notify("Bringing the folder back.")
-        self._head.copy("down", _path_on_head(sent), folder.path)
+        self._head.fetch(_path_on_head(sent), folder.path)
         folder.save_remote_job(None)
         with suppress(ClusterError):  # only disk space is at stake
-            self._run(f"rm -r ~/{_path_on_head(sent).parent}")
+            self._head.run(f"rm -r ~/{_path_on_head(sent).parent}")
         if Contents(folder).unfinished:
             raise ClusterError("the job on the cluster ended before the sweep did")
 
@@ -76,34 +88,25 @@ class RemoteLauncher(Launcher):
     ) -> RemoteJob:
         """A restarted head knows no job, but may still have its folder to go on with."""
         name = f"tgsweep-{secrets.token_hex(6)}"
-        sent = earlier or RemoteJob(cluster=str(self._head.file.absolute()), job=name)
+        sent = earlier or RemoteJob(cluster=self._head.address, job=name)
         path = _path_on_head(sent)
-        if not self._run(f"mkdir -p ~/{path}; find ~/{path} -maxdepth 1 -name .sent"):
+        if not (earlier and "kept" in self._head.run(f"! test -e ~/{path}/.sent || echo kept")):
             notify("Sending the folder.")
-            self._head.copy("up", folder.path, path)
+            self._head.send(folder.path, path)
         folder.save_remote_job(sent)
-        resume = shlex.quote(f"cd ~/{path.parent} && tgsweep resume {path.name} --no-mlflow")
-        submit = f"ray job submit {_JOBS} --no-wait --submission-id {sent.job} -- bash -c {resume}"
-        self._run(f"touch ~/{path}/.sent; rm -f ~/{path}/away.json; {submit}")
+        resume = f"tgsweep resume {path.name} --no-mlflow"
+        self._head.submit(sent.job, f"cd ~/{path.parent} && touch {path.name}/.sent && {resume}")
         return sent
 
     def _follow(self, job: str, notify: Callable[[str], None]) -> None:
         shown = 0  # lines of the log, which comes from its start each time
-        while True:
+        running = True
+        while running:
+            running = self._head.status(job) in UNFINISHED  # first, so that no last line is missed
             with suppress(ClusterError):  # a dropped connection; the status tells if it is worse
-                log = self._head.command(f"ray job logs {_JOBS} --log-style record --follow {job}")
-                for line in islice(filter(_PROGRESS.match, log), shown, None):
+                for line in islice(filter(_PROGRESS.match, self._head.log(job)), shown, None):
                     notify(line)
                     shown += 1
-            if self._status(job) not in ("PENDING", "RUNNING"):
-                return
-
-    def _status(self, job: str) -> str:
-        """The job's status, or an empty string if the head does not know the job."""
-        return self._run(f"python -c {shlex.quote(_STATUS)} {job}")[-1]
-
-    def _run(self, command: str) -> list[str]:
-        return list(self._head.command(command))
 
 
 def _path_on_head(sent: RemoteJob) -> Path:
