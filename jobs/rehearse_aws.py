@@ -5,6 +5,7 @@ GPU nodes, as AWS does for a new account, and a sweep has to say so within a min
 `jobs.rehearse_cluster` does, and `uv run --extra cluster --with 'moto[server]'`.
 """
 
+import math
 import os
 import re
 import subprocess
@@ -48,6 +49,7 @@ class Cloud:
 
     def __init__(self) -> None:
         self.launches: list[dict[str, str]] = []
+        self.first_refusal = math.inf
         self._moto = Client(DomainDispatcherApplication(create_backend_app))
 
     def answer(self, request: Request) -> Response:
@@ -55,6 +57,7 @@ class Cloud:
         if (form := request.form.to_dict()).get("Action") == "RunInstances":
             self.launches.append(form | {"caller": request.remote_addr or ""})
             if "InstanceMarketOptions.MarketType" in form:
+                self.first_refusal = min(self.first_refusal, time.monotonic())
                 error = f"<Code>{REFUSAL}</Code><Message>Max spot instance count exceeded</Message>"
                 return Response(
                     f"<Response><Errors><Error>{error}</Error></Errors></Response>", 400
@@ -71,7 +74,7 @@ class Cloud:
 
 
 class Quiet(WSGIRequestHandler):
-    def log_request(self, *_: object) -> None:  # type: ignore[override]
+    def log_request(self, *_: object) -> None:
         pass
 
 
@@ -88,10 +91,11 @@ def steps(scratch: Path) -> None:
     boto3.client("ssm").put_parameter(Name=f"/public{PARAMETER}", Value=image, Type="String")
     start_ssh_host(scratch, HEAD, "head", **AWS)
 
-    up = subprocess.Popen(["ray", "up", "-y", "cluster.yaml"], cwd=ROOT)
+    with Path("up.log").open("w") as log:
+        up = subprocess.Popen(["ray", "up", "-y", "cluster.yaml"], cwd=ROOT, stdout=log, stderr=log)
     wait_for("the head is asked for", lambda: cloud.launches or up.poll() is not None)
     shell(f"ssh-keygen -y -f ~/.ssh/ray-autoscaler_us-west-2.pem >> {scratch}/key.pub")
-    assert up.wait() == 0
+    assert up.wait() == 0, Path("up.log").read_text()
     [head] = cloud.launches
     assert (head["InstanceType"], head["ImageId"]) == ("m6i.2xlarge", f"resolve:ssm:{PARAMETER}")
     profile = boto3.resource("iam").InstanceProfile(head["IamInstanceProfile.Arn"].split("/")[-1])
@@ -102,17 +106,15 @@ def steps(scratch: Path) -> None:
     command = ["tgsweep", "launch", "grid", "--address", str(ROOT / "cluster.yaml")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as launch:
         (patience := threading.Timer(300, launch.kill)).start()
-        submitted, line = time.monotonic(), ""
+        line = ""
         for line in launch.stdout or ():
             print(line, end="", flush=True)
-            if line.startswith("Job "):
-                submitted = time.monotonic()
             if line.startswith("Waiting for a GPU") and REFUSAL in line:
                 break
         patience.cancel()
         launch.kill()
     assert REFUSAL in line
-    seconds = time.monotonic() - submitted
+    seconds = time.monotonic() - cloud.first_refusal
     assert seconds < 60
     for worker in cloud.launches[1:]:
         assert (worker["caller"], worker["InstanceType"], worker["ImageId"]) == (

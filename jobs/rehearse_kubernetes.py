@@ -7,6 +7,7 @@ autoscaling cluster, where a sweep that is sent by URL has to scale simulated GP
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -64,11 +65,11 @@ def steps(_: Path) -> None:
     with fake_cluster(head_cpus=0, PYTHONPATH=simulator) as cluster:
         cluster.allow({"gpu": gpu_group(max_workers=2)})
         print(shell(f"tgsweep launch study.yaml --address {cluster.url}"))
-        nodes = shell(f"ray status --address {cluster.address}")
+        log = (cluster.home / "session_latest/logs/monitor.log").read_text()
     trials = pd.read_csv("sweeps/study/trials.csv")
     assert trials["state"].tolist() == ["done"] * 3
     assert (trials["captured_steps"] > 0).tolist() == [False, True, True]
-    assert "2 gpu" in nodes, nodes
+    assert len(re.findall("->RAY_RUNNING .*type=gpu", log)) == 2, log
     print("== complete: two GPU nodes were started from zero, and trained the neural model")
 
 

@@ -30,4 +30,6 @@ requeue() {
   exit 1
 }
 trap requeue USR1
+# On preemption. If this shell ended first, SLURM could lose track of a sweep that holds its folder.
+trap 'wait "$sweep"' TERM
 wait "$sweep"

@@ -15,7 +15,8 @@ from tgsweep.sweep.config.loading import read_mapping
 from tgsweep.sweep.launchers.remote import LOCAL_FILES
 
 _MARK = "from-the-head:"  # tells a command's output from Ray's own
-_PATH = "PATH=~/tgsweep/.venv/bin:$PATH"  # where the cluster files install the project
+# Where the cluster files install the project. With a buffer, a job's lines would come at its end.
+_EXPORTS = "export PATH=~/tgsweep/.venv/bin:$PATH PYTHONUNBUFFERED=1"
 _JOBS = "--address http://127.0.0.1:8265"  # the head's job server, as seen from the head
 _STATUS = (
     "import sys; from ray.job_submission import JobSubmissionClient as Client; "
@@ -55,7 +56,7 @@ class RayUpHead:
         self._rsync("down", source, target)
 
     def _command(self, command: str) -> Iterator[str]:
-        marked = f"set -o pipefail; {_PATH}; {{ {command}; }} 2>&1 | sed -u 's/^/{_MARK}/'"
+        marked = f"set -o pipefail; {_EXPORTS}; {{ {command}; }} 2>&1 | sed -u 's/^/{_MARK}/'"
         for line in self._ray("exec", self.address, marked):
             if line.startswith(_MARK):
                 yield line.removeprefix(_MARK)

@@ -24,7 +24,7 @@ LOCAL_FILES = (".lock", ".sent", "away.json")  # about one copy of a folder, so 
 # The lines of a job's output that are passed on. Its tables are printed once the folder is back.
 _PROGRESS = re.compile(
     r"\d+/\d+ trials|Ray sees|A node|Waiting for|The autoscaler|A GPU|.* runs eagerly|Stopped"
-    r"|Traceback|\w*Error|.*: (command )?not found"
+    r"|Traceback|Unexpected error|\w*Error|.*: (command )?not found"
 )
 
 

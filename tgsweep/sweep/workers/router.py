@@ -94,8 +94,8 @@ class WorkerPools:
             asking = any(pool.starting for pool in self._pools)
             status = autoscaler_status() if asking else AutoscalerStatus()
             # A report may be one round old, and so about an earlier sweep's requests.
-            refused = self._waiting.is_long(self.gpus) and "GPU" in status.infeasible
-            if self._guessing and refused and status.infeasible["GPU"] >= self.gpus.starting:
+            refused = status.infeasible["GPU"] >= self.gpus.starting > 0
+            if self._guessing and refused and self._waiting.is_long(self.gpus):
                 self._use_cpus("The autoscaler may add no node with a GPU")
             self._waiting.report(self._pools, status)
 
