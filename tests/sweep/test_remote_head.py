@@ -57,7 +57,7 @@ class Link(socketserver.ThreadingTCPServer):
 
 def test_a_job_outlasts_a_dropped_connection_and_its_folder_comes_back(cluster, monkeypatch):
     monkeypatch.setattr(job_server, "RETRY", Retry(1))
-    monkeypatch.setattr(job_server, "PART_BYTES", 12_000)
+    monkeypatch.setattr(job_server, "PART_BYTES", 6000)
     config = {"datasets": [str(write_events("events.csv"))], "models": ["edgebank"]}
     link, listener, heard = Link(cluster.url), Listener(), []
     given = {"address": link.url, "mlflow": False, "listener": listener}
@@ -69,7 +69,6 @@ def test_a_job_outlasts_a_dropped_connection_and_its_folder_comes_back(cluster, 
     with pytest.raises(tgsweep.ClusterError, match="connection"):
         tgsweep.launch(config, out="sweep", **given)
     assert link.uploads > 1, "the folder goes up in parts"
-    print(link.uploads)
     assert link.drops == 2, "it tries again before it gives up"
     for elsewhere in ("local", cluster.url):
         with pytest.raises(tgsweep.InputError, match=f"resume sweep --address {link.url}"):

@@ -133,7 +133,7 @@ def _token_header() -> dict[str, str]:
 def _zip(folder: Path, archive: IO[bytes]) -> None:
     with ZipFile(archive, "w", strict_timestamps=False) as files:
         for path in folder.rglob("*"):
-            if path.name not in LOCAL_FILES:
+            if not any(map(path.match, LOCAL_FILES)):
                 files.write(path, path.relative_to(folder))
 
 

@@ -20,7 +20,7 @@ from tgsweep.sweep.launchers.base import Launcher
 from tgsweep.sweep.progress import Listener, OnTrial
 
 UNFINISHED = ("PENDING", "RUNNING")  # of a job's statuses
-LOCAL_FILES = (".lock", ".sent", "away.json")  # about one copy of a folder, so they do not travel
+LOCAL_FILES = (".lock", ".lease*", ".sent", "away.json")  # about one copy, so they do not travel
 # The lines of a job's output that are passed on. Its tables are printed once the folder is back.
 _PROGRESS = re.compile(
     r"\d+/\d+ trials|Ray sees|A node|Waiting for|The autoscaler|A GPU|.* runs eagerly|Stopped"
