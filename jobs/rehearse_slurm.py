@@ -82,13 +82,14 @@ class Job:
     def restarted(self, why: str, times: int) -> None:
         wait_for(why, lambda: self.trials() and self.field("Restarts") == str(times))
         wait_for("it is queued again", lambda: self.field("JobState") == "PENDING")
-        shell(f"scontrol update job={self.id} StartTime=now TimeLimit=60")  # not in two minutes
+        # SLURM would wait two minutes, so that the new start is not taken for the old one.
+        shell(f"scontrol update job={self.id} StartTime=now+10 TimeLimit=60")
 
     def finish(self) -> pd.DataFrame:
         ended = ("COMPLETED", "FAILED", "TIMEOUT")
         wait_for(f"job {self.id} has ended", lambda: self.field("JobState") in ended, 3600)
-        print(self.log().partition("\n\n")[0], flush=True)  # without its tables
-        assert self.field("JobState") == "COMPLETED"
+        print(self.log(), flush=True)
+        assert self.field("JobState") == "COMPLETED", shell("tail -n 50 ../slurm/log")
         return pd.read_csv(self.folder / "results.csv")
 
 
