@@ -15,9 +15,7 @@ from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import REPORT
 from tgsweep.sweep.config.loading import ConfigSource, Data, load_config
 from tgsweep.sweep.launchers.base import Launcher
-from tgsweep.sweep.launchers.cluster import Cluster
-from tgsweep.sweep.launchers.ray_up import RayUpTransport
-from tgsweep.sweep.launchers.remote import RemoteLauncher
+from tgsweep.sweep.launchers.choosing import choose_launcher
 from tgsweep.sweep.planning.cells import describe, load_datasets, save_plan
 from tgsweep.sweep.planning.repairing import prepare_rebuilding, repair, set_damaged_aside
 from tgsweep.sweep.progress import Listener
@@ -92,7 +90,8 @@ def launch(
         out: The sweep folder. By default it is `sweeps/<the config's name>`.
         data: Paths, known names or tables that replace the config's datasets.
         overrides: Changes to the config, each as `KEY=VALUE`.
-        address: A Ray address, "local", or the file of a cluster that `ray up` has started.
+        address: A Ray head as host:port, its job server's URL, a file for `ray up`, "slurm" or
+            "local".
         mlflow: Whether to copy the runs to MLflow.
         listener: Receives messages and progress.
 
@@ -101,7 +100,7 @@ def launch(
         ClusterError: Ray cannot go on. Finished trials are kept.
     """
     name, settings = load_config(config, data, overrides)
-    datasets, launcher = list(load_datasets(settings)), _find(address)
+    datasets, launcher = list(load_datasets(settings)), choose_launcher(address)
     folder = SweepFolder(Path("sweeps", name) if out is None else Path(out))
     _require_here(folder)
     listener = listener or Listener()
@@ -127,11 +126,12 @@ def resume(
 
     Args:
         path: The sweep folder.
-        address: A Ray address, "local", or the file of a cluster that `ray up` has started.
+        address: A Ray head as host:port, its job server's URL, a file for `ray up`, "slurm" or
+            "local".
         mlflow: Whether to copy the runs to MLflow.
         listener: Receives messages and progress.
     """
-    folder, launcher = SweepFolder.open(Path(path)), _find(address)
+    folder, launcher = SweepFolder.open(Path(path)), choose_launcher(address)
     if not launcher.may_hold(folder):
         _require_here(folder)
     listener = listener or Listener()
@@ -184,12 +184,6 @@ def report(
         else:
             folder.write_all(tables.files() | files)
     return Sweep(contents, tables)
-
-
-def _find(address: str | None) -> Launcher:
-    if address and address.endswith((".yaml", ".yml")):
-        return RemoteLauncher(RayUpTransport(Path(address).expanduser()))
-    return Cluster.find(address)
 
 
 def _require_here(folder: SweepFolder) -> None:

@@ -32,9 +32,9 @@ Address = Annotated[
     str | None,
     Option(
         metavar="RAY",
-        help="A Ray head as host:port, a file for `ray up` such as cluster.yaml, or `local`. By "
-        "default RAY_ADDRESS, else the cluster that this machine is a node of, else an embedded "
-        "one.",
+        help="A Ray head as host:port, its job server as http://host:8265, a file for `ray up` "
+        "such as cluster.yaml, `slurm` or `local`. By default RAY_ADDRESS, else the cluster that "
+        "this machine is a node of, else an embedded one.",
     ),
 ]
 ColumnOption = Annotated[str | None, Option(metavar="C", help="A name, or a position from 0.")]
