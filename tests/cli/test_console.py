@@ -11,6 +11,7 @@ import pandas as pd
 import tgsweep
 from tgsweep.cli.leaderboard import print_leaderboards
 from tgsweep.cli.summary import print_status
+from tgsweep.evaluation.progress import Reached
 from tgsweep.evaluation.protocol import Validation
 from tgsweep.reduce.leaderboards import boards
 from tgsweep.reduce.tables import reduce
@@ -146,3 +147,5 @@ def test_the_time_left_waits_for_every_model_and_then_adds_up():
     assert progress.seconds_left is None
     progress.timed(slow, 10.0)
     assert progress.seconds_left == (4 * 1 + 6 * 10) / 2
+    progress.evaluations = [("tgn", Reached("test", 0.1, 900.0))]
+    assert progress.seconds_left == 900

@@ -24,6 +24,7 @@ from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.config.schema import Resources
 from tgsweep.sweep.launchers import slurm
 from tgsweep.sweep.launchers.cluster import Cluster
+from tgsweep.sweep.progress import Listener
 from tgsweep.sweep.workers import capacity
 from tgsweep.sweep.workers.job_queue import JobQueue
 from tgsweep.sweep.workers.proxy import WorkerActor
@@ -445,3 +446,40 @@ def test_a_full_disk_stops_the_sweep_with_a_folder_that_resumes(monkeypatch):
     assert "continue with: tgsweep resume sweeps/study" in training.stderr
     assert [trial.state for trial in tgsweep.status("sweeps/study").trials] == ["done"] * 7
     assert not list(Path().rglob("*.draft"))
+
+
+STALLING = """
+import pathlib, time
+import tgsweep
+from tgsweep.evaluation import progress
+
+class Stalls(tgsweep.Model):
+    def rows_per_call(self):
+        return 10
+
+    def score(self, past, queries):
+        self.calls, progress.LONG_SECONDS = getattr(self, "calls", 0) + 1, 0
+        for _ in range(600 * (self.calls == 4)):
+            if not pathlib.Path({seen!r}).exists():
+                time.sleep(0.1)
+        return queries.candidates.float()
+"""
+
+
+def test_a_long_evaluation_shows_its_progress(monkeypatch):
+    monkeypatch.setattr("tgsweep.sweep.driver._SECONDS_BETWEEN_ESTIMATES", 0)
+    Path("stalling.py").write_text(STALLING.format(seen=str(Path("seen").absolute())))
+    shown = []
+
+    class Watcher(Listener):
+        def update(self, progress):
+            shown.append(progress.evaluations)
+            if any(reached.share for _, reached in progress.evaluations):
+                Path("seen").touch()
+
+    config = {"datasets": [write_events("e.csv")], "models": ["stalling.py:Stalls"]}
+    tgsweep.launch(config | {"resources": {"device": "cpu"}}, mlflow=False, listener=Watcher())
+
+    model, reached = next(each for running in shown for each in running if each[1].share)
+    assert (model, reached.split, shown[-1]) == ("Stalls", "val", [])
+    assert 0.25 < reached.share < 0.5

@@ -6,7 +6,7 @@ from typing import Self
 
 from rich import progress as bars
 
-from tgsweep.cli.console import console, say
+from tgsweep.cli.console import console, escaped, say
 from tgsweep.store.folder import SweepFolder
 from tgsweep.sweep.progress import Listener, Progress
 
@@ -20,7 +20,7 @@ class LiveDisplay(Listener):
         self.folder: SweepFolder | None = None
         self._bar = bars.Progress(
             bars.BarColumn(bar_width=20),
-            bars.TextColumn("{task.description}"),
+            bars.TextColumn("{task.description}", markup=False),
             console=console,
             refresh_per_second=2,
         )
@@ -49,10 +49,15 @@ class LiveDisplay(Listener):
             f"{progress.done}/{progress.trials} trials done, {pruned}{progress.failed} failed, "
             f"{progress.tested}/{progress.tests} tested"
         )
-        left = progress.seconds_left
-        estimate = "" if not left else f", {timedelta(seconds=round(left))} left"
+        if progress.evaluations:
+            model, reached = min(progress.evaluations, key=lambda each: each[1].share)
+            text += f" ({model}: {reached.share:.0%} of the {reached.split} split)"
+        left = round(progress.seconds_left or 0)
+        estimate = f", {timedelta(seconds=left)} left" if left else ""
         if console.is_terminal:
-            self._bar.update(self._task, description=text + estimate, completed=ended, total=total)
+            self._bar.update(
+                self._task, description=escaped(text + estimate), completed=ended, total=total
+            )
             self._bar.start()
         elif text != self._last_line[1] and (
             ended == total or time.monotonic() - self._last_line[0] > _SECONDS_BETWEEN_LINES

@@ -133,8 +133,13 @@ class Driver:
                     self._listener.update(self._progress)
                     updated = now
                 if now - estimated > _SECONDS_BETWEEN_ESTIMATES:
+                    self._progress.evaluations = [
+                        (self._waiters[_key(job)][0].cell.model, reached)
+                        for job, reached in workers.evaluations()
+                    ]
                     self._folder.save_seconds_left(self._progress.seconds_left)
                     estimated = now
+            self._progress.evaluations = []
             self._listener.update(self._progress)
 
     def _receive(self, job: Job, outcome: Outcome, shards: "Shards") -> None:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tgsweep.evaluation.progress import Reached
 from tgsweep.store.folder import SweepFolder
 from tgsweep.store.schema import Cell, Record
 
@@ -24,6 +25,7 @@ class Progress:
     tested: int = 0
     lanes: int = 1
     remaining: Counter[Kind] = field(default_factory=Counter)
+    evaluations: list[tuple[str, Reached]] = field(default_factory=list)  # long ones, by model
     _seconds: dict[Kind, float] = field(default_factory=lambda: defaultdict(float))
     _timed: Counter[Kind] = field(default_factory=Counter)
 
@@ -34,7 +36,8 @@ class Progress:
     @property
     def seconds_left(self) -> float | None:
         """An estimate from finished jobs of the same kind or, failing that, of the same model.
-        It is None until every model with work left has finished a job."""
+        It is None until every model with work left has finished a job, and never below what a
+        running evaluation still needs."""
         means = {kind: self._seconds[kind] / count for kind, count in self._timed.items()}
         by_model = {model: seconds for (_, model, test), seconds in means.items() if not test}
         total = 0.0
@@ -43,7 +46,12 @@ class Progress:
                 return None
             guess = by_model.get(kind[1], 0.0) * (_TEST_SHARE if kind[2] else 1)
             total += count * means.get(kind, guess)
-        return total / max(1, min(self.lanes, self.remaining.total()))
+        running = [reached.seconds_left for _, reached in self.evaluations]
+        if None in running:
+            return None
+        return max(
+            [total / max(1, min(self.lanes, self.remaining.total())), *filter(None, running)]
+        )
 
 
 class Listener:

@@ -19,10 +19,12 @@ from ray.exceptions import RayError, RayTaskError
 from tgsweep.data.dataset import Ragged
 from tgsweep.data.shards import EvalSet, Shard
 from tgsweep.errors import CaptureError, CaptureFailedError, UnusableGpuError, one_line
+from tgsweep.evaluation.progress import ReplayProgress
 from tgsweep.evaluation.steps import Stepper, eager_pass
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.plugins.registry import entry_of, register
 from tgsweep.store.folder import SweepFolder
+from tgsweep.sweep.workers.evaluating import report_until_done
 from tgsweep.sweep.workers.proxy import CpuOutcome
 from tgsweep.sweep.workers.shares import kind_of
 from tgsweep.training.capture import CapturedPasses
@@ -92,8 +94,9 @@ class Worker:
             meter = Meter(self._shared.device, alone=not self._company)
             running = {**self._company, key: 0}
             self._company = {each: max(most, len(running)) for each, most in running.items()}
-        work = self._gpu_work(job, inputs, usage) if self._on_gpu else self._cpu_work(job, inputs)
-        outcome = self._shared.submit(work).result()
+        given = (job, inputs, progress := ReplayProgress())
+        work = self._gpu_work(*given, usage) if self._on_gpu else self._cpu_work(*given)
+        outcome = report_until_done(job, progress, self._shared.submit(work))
         with self._lock:
             usage.trials_at_once = self._company.pop(key)
         extra = {"node": self._node, "gpu": usage if self._on_gpu else None}
@@ -108,18 +111,24 @@ class Worker:
             return_freed_memory()
         return CpuOutcome(**vars(outcome), private_mb=private_mb)
 
-    def _cpu_work(self, job: Job, inputs: list["ray.ObjectRef[Any]"]) -> Stepper[Outcome]:
+    def _cpu_work(
+        self, job: Job, inputs: list["ray.ObjectRef[Any]"], progress: ReplayProgress
+    ) -> Stepper[Outcome]:
         try:
-            work = run_job(job, *self._data(job, inputs))
+            work = run_job(job, *self._data(job, inputs), progress=progress)
             return (yield from limited(work, job.time_limit, job.memory_limit_mb))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a trial may fail in any way
             return failure(error)
 
     def _gpu_work(
-        self, job: Job, inputs: list["ray.ObjectRef[Any]"], usage: GpuUsage
+        self,
+        job: Job,
+        inputs: list["ray.ObjectRef[Any]"],
+        progress: ReplayProgress,
+        usage: GpuUsage,
     ) -> Stepper[Outcome]:
         try:
-            return (yield from self._on_the_gpu(job, inputs, usage))
+            return (yield from self._on_the_gpu(job, inputs, progress, usage))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a trial may fail in any way
             outcome = failure(error)  # as text: the traceback would keep the trial's tensors alive
         if not is_alive():
@@ -130,14 +139,18 @@ class Worker:
         return outcome
 
     def _on_the_gpu(
-        self, job: Job, inputs: list["ray.ObjectRef[Any]"], usage: GpuUsage
+        self,
+        job: Job,
+        inputs: list["ray.ObjectRef[Any]"],
+        progress: ReplayProgress,
+        usage: GpuUsage,
     ) -> Stepper[Outcome]:
         torch.cuda.empty_cache()  # finished trials' pools, which no other stream could use
         shard, eval_sets = self._data(job, inputs)
         usage.deterministic = self._is_deterministic(job, shard)
         set_deterministic(usage.deterministic)
         passes, held = CapturedPasses(), share_of_gpu()  # the data, which other trials share
-        work = run_job(job, shard, eval_sets, eager_pass if job.eager_because else passes)
+        work = run_job(job, shard, eval_sets, eager_pass if job.eager_because else passes, progress)
         outcome = yield from limited(work, job.time_limit, None)
         outcome.gpu_share, usage.captured_steps = share_of_gpu() - held, passes.replays
         if entry_of(job.spec.model).load().capturable:

@@ -69,6 +69,11 @@ class Pool(ABC):
         return sum(min(len(worker.jobs), self._lanes) for worker in self._workers)
 
     @property
+    def jobs(self) -> list[Job]:
+        """Those that workers hold."""
+        return [sent.queued for worker in self._workers for sent in worker.jobs.values()]
+
+    @property
     def starting(self) -> int:
         """The number of workers that wait for a node, or are starting on one."""
         return sum(worker.starting is not None for worker in self._workers)

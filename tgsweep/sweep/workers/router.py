@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 import ray
 
 from tgsweep.errors import InputError
+from tgsweep.evaluation.progress import Reached
 from tgsweep.models.plugins.registry import entry_of
 from tgsweep.sweep.config.schema import Resources
 from tgsweep.sweep.workers.autoscaler import AutoscalerStatus, autoscaler_status
 from tgsweep.sweep.workers.capacity import Capacity
+from tgsweep.sweep.workers.evaluating import reports
 from tgsweep.sweep.workers.job_queue import JobQueue
 from tgsweep.sweep.workers.pool import CpuPool, GpuPool, Prepare
 from tgsweep.sweep.workers.waiting import Waiting
@@ -53,6 +55,10 @@ class WorkerPools:
     @property
     def busy(self) -> bool:
         return bool(self._queue) or any(pool.queue or pool.running for pool in self._pools)
+
+    def evaluations(self) -> list[tuple[Job, Reached]]:
+        """The jobs that are in a long evaluation, with what each has reached."""
+        return reports([job for pool in self._pools for job in pool.jobs])
 
     def resize(self) -> None:
         if time.monotonic() - self._looked > _SECONDS_BETWEEN_LOOKS:
