@@ -5,11 +5,14 @@ import pytest
 import torch
 
 from tests.support import small_spec
+from tests.training.test_capture import train_with
 from tgsweep.checks.harness import dataset_of, random_rows, trained
+from tgsweep.checks.recording import record
 from tgsweep.models.catalog import MODELS
 from tgsweep.models.configs import StreamConfig
 from tgsweep.models.static import Static
 from tgsweep.models.stream.base import EmbeddingModel
+from tgsweep.training.capture import CapturedPasses
 
 STREAM = [name for name, entry in MODELS.items() if issubclass(entry.config, StreamConfig)]
 
@@ -31,6 +34,15 @@ def test_bf16_follows_the_losses_of_float32(name):
 
     assert half != full
     assert np.allclose(half, full, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["tgn", "tcl"])
+def test_a_captured_bf16_step_passes_its_check(name):
+    passes = CapturedPasses(record)
+
+    train_with(passes, small_spec(name, epochs=2, lr=1e-3, precision="bf16"), data())
+
+    assert passes.replays
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from tests.simulated_gpu.simulated_cuda import simulated_cuda
-from tests.support import small_spec
+from tests.support import fitted, small_spec
 from tgsweep.checks.harness import dataset_of, random_rows
 from tgsweep.data.shards import Shard
 from tgsweep.errors import UnusableGpuError
 from tgsweep.graph.events import GraphInfo
+from tgsweep.graph.history import History
+from tgsweep.graph.queries import Queries
 from tgsweep.graph.tensors import to_arrays, to_device
 from tgsweep.models.layers.basic import TimeEncoder
 from tgsweep.training.capture import CapturedPasses
@@ -138,3 +140,19 @@ def test_a_failed_trial_s_tensors_are_freed(monkeypatch):
         False,
         None,
     )
+
+
+@pytest.mark.parametrize("name", ["tcl", "dygformer"])
+def test_padding_the_heads_for_a_gpu_changes_no_score(name):
+    size = {"width": 6} if name == "tcl" else {"channel_width": 3}
+    model, shard = fitted(name, dataset_of(random_rows(0, events=200)), **size)
+
+    def scores(model, index):
+        src, rel, dst, time = (each[-20:] for each in (index.src, index.rel, index.dst, index.time))
+        return model.score(History(index, time), Queries(src, rel, time, dst[:, None])).cpu()
+
+    expected = scores(model, shard.index)
+    with simulated_cuda():
+        actual = scores(model.to(GPU), to_device(to_arrays(shard), GPU).index)
+
+    assert torch.allclose(actual, expected, atol=1e-5)
