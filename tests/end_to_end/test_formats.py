@@ -181,9 +181,7 @@ def test_the_dates_of_a_folder_without_clocks_stay_dates():
 def test_a_newer_format_or_a_damaged_file_is_named():
     folder = copied(str(FORMAT))
     next(folder.glob("trials/*.json")).write_text("{")
-    with pytest.raises(
-        tgsweep.InputError, match=r"trials.*damaged; rebuild it with: tgsweep resume"
-    ):
+    with pytest.raises(tgsweep.InputError, match=r"trials.*damaged; .*tgsweep resume sweep"):
         tgsweep.status(folder)
 
     (folder / "sweep.json").write_text(json.dumps({"format": FORMAT + 1}))

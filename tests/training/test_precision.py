@@ -48,9 +48,9 @@ def test_a_captured_bf16_step_passes_its_check(name):
 @pytest.mark.parametrize(
     ("name", "params", "in_training"),
     [
-        ("jodie", {}, (True, False)),
-        ("jodie", {"precision": "bf16"}, (True, True)),
-        ("jodie", {"precision": "float32"}, (False, False)),
+        ("tgn", {}, (True, False)),
+        ("tgn", {"precision": "bf16"}, (True, True)),
+        ("tgn", {"precision": "float32"}, (False, False)),
         ("static", {}, (False, False)),
     ],
 )
