@@ -1,6 +1,7 @@
 """Several trials sharing one device, stepped in turn from one thread."""
 
 import ctypes
+import os
 import platform
 import queue
 import threading
@@ -145,6 +146,9 @@ def seeded_apart(threads: int) -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the system. Faulting those pages in again
     is a fifth to a third of a training step on the CPU."""
+    # oneDNN keeps a kernel for each shape of GELU, by default 1,024 of them. Each pins the heap
+    # around it, which then grows by gigabytes in an epoch.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16")
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_max = -1, -2, -4  # from malloc.h
         for option, value in ((trim_threshold, 2**29), (top_pad, 2**26), (mmap_max, 0)):
