@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tgsweep.data.tables.columns import shown
+from tgsweep.errors import listed
 
 HEAD_ROWS = 200
-_SHOWN = 5  # columns of a kind
 
 Body = tuple[dict[int, pa.ChunkedArray], np.ndarray]  # columns by position, and each row's line
 
@@ -40,15 +40,14 @@ class Layout(NamedTuple):
 
     @property
     def description(self) -> str:
-        def listed(places: Sequence[int]) -> str:
-            more = f" and {len(places) - _SHOWN} more" * (len(places) > _SHOWN)
-            return ", ".join(map(self.title, places[:_SHOWN])) + more
+        def titles(places: Sequence[int]) -> str:
+            return listed(list(map(self.title, places)))
 
         unread = sorted(set(range(self.width)) - set(self.used))
         parts = [", ".join(f"{role} is {self.title(at)}" for role, at in self.positions.items())]
-        parts += [f"the time of day is {listed(self.time_of_day)}"] * bool(self.time_of_day)
-        parts += [f"features are {listed(self.features)}"] * bool(self.features)
-        return "; ".join(parts + [f"not read: {listed(unread)}"] * bool(unread))
+        parts += [f"the time of day is {titles(self.time_of_day)}"] * bool(self.time_of_day)
+        parts += [f"features are {titles(self.features)}"] * bool(self.features)
+        return "; ".join(parts + [f"not read: {titles(unread)}"] * bool(unread))
 
 
 class OpenTable(NamedTuple):
